@@ -1,0 +1,106 @@
+"""What a run reports as it goes. A restored run reports only what is new.
+
+`path` names the calls that lead to the event (`outer/inner/node`), and may repeat. `address` is the
+place in the journal, which tells apart two calls of one workflow, or two rounds of a loop.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from .messages import Message
+
+if TYPE_CHECKING:
+    from .requests import Pending
+    from .result import Result, Status
+
+Phase = Literal["started", "finished", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens spent. Cached and cache-write tokens are among the input; reasoning, the output."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
+
+
+@dataclass(slots=True)
+class Event:
+    path: str
+    address: str
+
+
+@dataclass(slots=True)
+class CallEvent(Event):
+    """A workflow, a sub-workflow or a graph's node; `path` ends with its name."""
+
+    phase: Phase
+
+
+@dataclass(slots=True)
+class StepEvent(Event):
+    name: str
+    phase: Phase
+
+
+@dataclass(slots=True)
+class DeltaEvent(Event):
+    """The next piece of the message at `address`. Parallel speakers interleave."""
+
+    text: str
+    author: str
+    quiet: bool
+    """It is shown as a note, outside the final answer."""
+
+
+@dataclass(slots=True)
+class MessageEvent(Event):
+    """The end of the message at `address`, whose text is the sum of its deltas (there may be none).
+
+    `message` is None if a failure cut it off.
+    """
+
+    message: Message | None
+    author: str
+    quiet: bool
+
+
+@dataclass(slots=True)
+class NoteEvent(Event):
+    text: str
+
+
+@dataclass(slots=True)
+class UsageEvent(Event):
+    usage: Usage
+
+
+@dataclass(slots=True)
+class RequestEvent(Event):
+    """A request was asked."""
+
+    pending: Pending
+
+
+@dataclass(slots=True)
+class AnswerEvent(Event):
+    """A request stopped being pending."""
+
+    request_id: str
+    outcome: Literal["answered", "timed_out", "withdrawn"]
+
+
+@dataclass(slots=True)
+class StatusEvent(Event):
+    """The last event of `stream()`."""
+
+    status: Status
+    result: Result

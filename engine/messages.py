@@ -1,0 +1,221 @@
+"""Messages, their parts, and the append-only transcript that holds each of them once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import chain, islice
+from typing import Any, Literal, overload
+
+Role = Literal["user", "assistant", "system", "tool"]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Declined:
+    """A model's refusal to answer."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """An image, by web or `data:` URL or by a provider's file id. It is never fetched here."""
+
+    url: str | None = None
+    file_id: str | None = None
+    detail: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """A file, inline (`data`), by URL or by a provider's file id. It is never fetched here."""
+
+    data: str | None = None
+    url: str | None = None
+    file_id: str | None = None
+    filename: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON text, exactly as the model wrote it."""
+    client: bool = False
+    """The client declared this tool, and runs it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    output: str
+    error: bool = False
+
+
+Part = Text | Declined | Image | File | ToolCall | ToolResult
+
+# These names are stored.
+_PARTS: dict[str, type[Part]] = {
+    "declined": Declined,
+    "image": Image,
+    "file": File,
+    "tool_call": ToolCall,
+    "tool_result": ToolResult,
+}
+_PART_NAMES = {kind: name for name, kind in _PARTS.items()}
+_ROLES = ("user", "assistant", "system", "tool")
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Message:
+    """One entry of a transcript. `Message("user", "Hello")` makes a plain one."""
+
+    role: Role
+    content: tuple[Part, ...]
+    author: str | None
+    """The workflow or agent that wrote it; None for whatever came from the client."""
+    truncated: bool
+    """A token limit cut it short."""
+    said: bool = field(compare=False, repr=False)
+    """It reached the client as part of an answer, rather than as a note or not at all."""
+    origin: str = field(compare=False, repr=False)
+    """The `ctx.address` of the call that added it to the transcript; empty for a turn's input."""
+    position: int = field(compare=False, repr=False)
+    """Its index in the transcript, or -1."""
+
+    def __init__(
+        self,
+        role: Role,
+        content: str | Iterable[Part | str],
+        author: str | None = None,
+        truncated: bool = False,
+        said: bool = False,
+        origin: str = "",
+        position: int = -1,
+    ) -> None:
+        if role not in _ROLES:
+            raise ValueError(f"A message's role is one of {', '.join(_ROLES)}, not {role!r}.")
+        put = object.__setattr__
+        put(self, "role", role)
+        put(self, "content", (Text(content),) if isinstance(content, str) else _parts(content))
+        put(self, "author", author)
+        put(self, "truncated", truncated)
+        put(self, "said", said)
+        put(self, "origin", origin)
+        put(self, "position", position)
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.content if isinstance(part, Text | Declined)])
+
+
+def _parts(content: Iterable[Part | str]) -> tuple[Part, ...]:
+    parts = tuple(Text(part) if isinstance(part, str) else part for part in content)
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(f"A message holds text and content parts, not {type(part).__name__}.")
+    return parts
+
+
+def dump_message(message: Message) -> dict[str, Any]:
+    """The stored form, which leaves out whatever has its default."""
+    data: dict[str, Any] = {
+        "role": message.role,
+        "content": [part.text if type(part) is Text else _dump(part) for part in message.content],
+    }
+    for name in ("author", "truncated", "said", "origin"):
+        if value := getattr(message, name):
+            data[name] = value
+    return data
+
+
+def _dump(part: Part) -> dict[str, Any]:
+    values = ((f.name, getattr(part, f.name), f.default) for f in fields(part))
+    return {"type": _PART_NAMES[type(part)]} | {k: v for k, v, default in values if v != default}
+
+
+def load_message(data: dict[str, Any], position: int = -1) -> Message:
+    """The inverse of `dump_message`. Bad data raises KeyError, TypeError or ValueError."""
+    content = [
+        part
+        if isinstance(part, str)
+        else _PARTS[part["type"]](**{k: v for k, v in part.items() if k != "type"})
+        for part in data["content"]
+    ]
+    return Message(**{**data, "content": content, "position": position})
+
+
+class Transcript(Sequence[Message]):
+    """The first `length` messages of a conversation, as a view that costs nothing to make.
+
+    It reads two lists, both of which may grow behind it: `shared`, of which it takes the first
+    `split`, and `own`, for the rest. Many runs can so build on one history without copying it.
+    """
+
+    __slots__ = ("_length", "_own", "_shared", "_split")
+
+    def __init__(self, shared: Sequence[Message] = (), length: int | None = None) -> None:
+        self._shared = shared
+        self._split = self._length = len(shared) if length is None else length
+        self._own: list[Message] = []
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        if isinstance(index, slice):
+            return [self[n] for n in range(*index.indices(self._length))]
+        at = index + self._length if index < 0 else index
+        if not 0 <= at < self._length:
+            raise IndexError(f"The transcript has {self._length} messages; there is no [{index}].")
+        return self._shared[at] if at < self._split else self._own[at - self._split]
+
+    def __iter__(self) -> Iterator[Message]:
+        return islice(chain(islice(self._shared, self._split), self._own), self._length)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Transcript | list) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<Transcript of {self._length} messages>"
+
+    def holds(self, message: Message) -> bool:
+        """Whether this very message is here, so that its position can stand for it."""
+        return 0 <= message.position < self._length and self[message.position] is message
+
+    def starts_with(self, view: Transcript) -> bool:
+        return len(view) == 0 or self.holds(view[-1])
+
+    def upto(self, length: int) -> Transcript:
+        view = Transcript(self._shared, self._split)
+        view._own, view._length = self._own, length
+        return view
+
+
+class OpenTranscript(Transcript):
+    """The transcript of a run in progress: the only one that grows."""
+
+    __slots__ = ()
+
+    def __init__(self, earlier: Transcript) -> None:
+        super().__init__(earlier._shared, min(earlier._split, len(earlier)))
+        self._own = earlier._own[: len(earlier) - self._split]
+        self._length = len(earlier)
+
+    def add(self, message: Message, author: str | None, said: bool, origin: str) -> Message:
+        """Append a message, and return the copy that now stands in the transcript."""
+        role, content, truncated = message.role, message.content, message.truncated
+        placed = Message(role, content, author, truncated, said, origin, self._length)
+        self._own.append(placed)
+        self._length += 1
+        return placed
