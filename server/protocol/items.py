@@ -1,0 +1,327 @@
+"""Input items, each read into what the transcript holds and what `input_items` lists."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rejoinder.engine.messages import (
+    Declined,
+    File,
+    Image,
+    Message,
+    Part,
+    Role,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+from .errors import ApiError, quote
+from .fields import (
+    array,
+    boolean,
+    choice,
+    identifier,
+    invalid,
+    mapping,
+    optional,
+    string,
+    unsupported,
+)
+
+_Object = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Item:
+    kind: Literal["message", "call", "output", "reference", "reasoning"]
+    wire: dict[str, Any]
+    """The item as it is listed, lacking only its id."""
+    id: str | None = None
+    """As the client sent it; for a reference, its target."""
+    call_id: str | None = None
+    name: str | None = None
+    message: Message | None = None
+    """What joins the transcript; None for a reference and for reasoning."""
+    output: Any = None
+    """An output's answer: its text, or else the bare JSON value."""
+
+
+def parse_items(raw: Any, *, param: str, max_items: int) -> list[Item]:
+    """Read a list of items, or a string, which stands for one user message."""
+    if raw is None or raw == "":
+        return []
+    if type(raw) is str:
+        wire = _listed_message("user", [{"type": "input_text", "text": raw}])
+        return [Item("message", wire, message=Message("user", raw))]
+    if type(raw) is not list:
+        raise invalid(param, "a string or a list of items", raw)
+    if len(raw) > max_items:
+        raise ApiError(
+            "request_too_large",
+            f"'{param}' has {len(raw):,} items, and the limit is {max_items:,}. Continue by "
+            "previous_response_id, or raise REJOINDER_MAX_ITEMS on the server.",
+            param=param,
+        )
+    return [_item(entry, f"{param}[{index}]") for index, entry in enumerate(raw)]
+
+
+def _item(raw: Any, at: str) -> Item:
+    if type(raw) is not dict:
+        raise invalid(at, 'an item, such as {"role": "user", "content": "Hello"}', raw)
+    kind = raw.get("type")
+    if kind is None:
+        if raw.get("role") is not None or raw.get("content") is not None:
+            kind = "message"
+        elif raw.get("id") is not None and raw.get("call_id") is None:
+            kind = "item_reference"
+    read = _READERS.get(string(kind, f"{at}.type"))
+    if read is None:
+        way_out = f"It takes {', '.join(_READERS)}."
+        raise unsupported(f"{at}.type", f"items of type {quote(str(kind))}", way_out)
+    item = read(raw, at)
+    item.id = optional(string, raw.get("id"), f"{at}.id") or None
+    return item
+
+
+_ROLES: dict[str, Role] = {
+    "user": "user",
+    "assistant": "assistant",
+    "system": "system",
+    "developer": "system",
+}
+
+
+def _message(raw: _Object, at: str) -> Item:
+    role = choice(raw.get("role"), f"{at}.role", tuple(_ROLES))
+    content = raw.get("content")
+    parts: list[Part]
+    if type(content) is str:
+        parts = [Text(content)]
+    elif type(content) is list:
+        parts = _parts(content, f"{at}.content")
+    else:
+        raise invalid(f"{at}.content", "a string or a list of content parts", content)
+    if role != "assistant":
+        wire = _listed_message(role, [_listed_input(part) for part in parts])
+        return Item("message", wire, message=Message(_ROLES[role], parts))
+
+    parts, thoughts = _without_thoughts(parts)
+    if thoughts and not parts:
+        return _reasoning_of(thoughts)
+    # An assistant's listed content has no form for an image or a file.
+    listed = [_listed_output(part) for part in parts if isinstance(part, Text | Declined)]
+    wire = _listed_message(role, listed)
+    if raw.get("phase") in ("commentary", "final_answer"):
+        wire["phase"] = raw["phase"]
+    if raw.get("status") == "incomplete":
+        wire["status"] = "incomplete"
+    return Item("message", wire, message=Message("assistant", parts))
+
+
+_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+
+
+def _without_thoughts(parts: list[Part]) -> tuple[list[Part], list[str]]:
+    """Take off the reasoning that some clients resend as `<think>` text before a reply."""
+    kept: list[Part] = []
+    thoughts: list[str] = []
+    for part in parts:
+        if type(part) is not Text or not (match := _THOUGHT.match(part.text)):
+            kept.append(part)
+            continue
+        found = []
+        while match:
+            found.append(match[1].strip())
+            end = match.end()
+            match = _THOUGHT.match(part.text, end)
+        thoughts.append("\n\n".join(found))
+        if rest := part.text[end:]:
+            kept.append(Text(rest))
+    return kept, thoughts
+
+
+def _reasoning(raw: _Object, at: str) -> Item:
+    texts = []
+    for index, part in enumerate(optional(array, raw.get("summary"), f"{at}.summary") or ()):
+        where = f"{at}.summary[{index}]"
+        texts.append(string(mapping(part, where).get("text"), f"{where}.text"))
+    return _reasoning_of(texts)
+
+
+def _reasoning_of(texts: list[str]) -> Item:
+    summary = [{"type": "summary_text", "text": text} for text in texts]
+    return Item("reasoning", {"type": "reasoning", "status": "completed", "summary": summary})
+
+
+def _reference(raw: _Object, at: str) -> Item:
+    identifier(raw.get("id"), f"{at}.id")
+    return Item("reference", {"type": "item_reference"})
+
+
+def _function_call(raw: _Object, at: str) -> Item:
+    call_id = identifier(raw.get("call_id"), f"{at}.call_id")
+    return _call(call_id, identifier(raw.get("name"), f"{at}.name"), raw.get("arguments"))
+
+
+def _approval_request(raw: _Object, at: str) -> Item:
+    return _call(identifier(raw.get("id"), f"{at}.id"), "request_info", raw.get("arguments"))
+
+
+def _call(call_id: str, name: str, arguments: Any) -> Item:
+    text = "{}" if arguments is None else _as_text(arguments)
+    wire = {
+        "type": "function_call",
+        "status": "completed",
+        "call_id": call_id,
+        "name": name,
+        "arguments": text,
+    }
+    message = Message("assistant", [ToolCall(call_id, name, text, client=True)])
+    return Item("call", wire, call_id=call_id, name=name, message=message)
+
+
+def _function_output(raw: _Object, at: str) -> Item:
+    call_id = identifier(raw.get("call_id"), f"{at}.call_id")
+    if "output" not in raw:
+        raise invalid(f"{at}.output", "the answer or the tool's result", None)
+    output = raw["output"]
+    if not (type(output) is list and output and all(map(_is_part, output))):
+        return _output(call_id, output)
+    parts = _parts(output, f"{at}.output")
+    text = "".join([part.text for part in parts if isinstance(part, Text | Declined)])
+    item = _output(call_id, text, *(part for part in parts if isinstance(part, Image | File)))
+    item.wire["output"] = [_listed_input(part) for part in parts]
+    return item
+
+
+def _approval_response(raw: _Object, at: str) -> Item:
+    call_id = identifier(raw.get("approval_request_id"), f"{at}.approval_request_id")
+    approved = boolean(raw.get("approve"), f"{at}.approve")
+    reason = optional(string, raw.get("reason"), f"{at}.reason")
+    return _output(call_id, {"approved": approved, "reason": reason})
+
+
+def _output(call_id: str, output: Any, *attachments: Part) -> Item:
+    text = _as_text(output)
+    wire = {
+        "type": "function_call_output",
+        "status": "completed",
+        "call_id": call_id,
+        "output": text,
+    }
+    message = Message("tool", [ToolResult(call_id, text), *attachments])
+    return Item("output", wire, call_id=call_id, message=message, output=output)
+
+
+def _as_text(value: Any) -> str:
+    return value if type(value) is str else json.dumps(value, ensure_ascii=False)
+
+
+_READERS: dict[str, Callable[[_Object, str], Item]] = {
+    "message": _message,
+    "function_call": _function_call,
+    "function_call_output": _function_output,
+    "item_reference": _reference,
+    "reasoning": _reasoning,
+    "mcp_approval_request": _approval_request,
+    "mcp_approval_response": _approval_response,
+}
+
+
+def _is_part(value: Any) -> bool:
+    """Whether an entry of an output is a content part, rather than data that has a `type`."""
+    if type(value) is not dict:
+        return False
+    kind = value.get("type")
+    if kind == "text":
+        return type(value.get("text")) is str
+    return kind in ("input_text", "output_text", "input_image", "input_file", "input_video")
+
+
+def _parts(raw: list[Any], at: str) -> list[Part]:
+    return [_part(entry, f"{at}[{index}]") for index, entry in enumerate(raw)]
+
+
+def _part(raw: Any, at: str) -> Part:
+    if type(raw) is str:
+        return Text(raw)
+    match string(mapping(raw, at).get("type"), f"{at}.type"):
+        case "input_text" | "output_text" | "text":
+            return Text(string(raw.get("text"), f"{at}.text"))
+        case "refusal":
+            return Declined(string(raw.get("refusal"), f"{at}.refusal"))
+        case "input_image" | "image_url":
+            if type(nested := raw.get("image_url")) is dict:  # as Chat Completions spells it
+                raw = {**raw, **nested, "image_url": nested.get("url")}
+            url, file_id, detail = _strings(raw, at, "image_url", "file_id", "detail")
+            if not (url or file_id):
+                raise invalid(f"{at}.image_url", "a URL, unless file_id is given", url)
+            if detail is not None:
+                choice(detail, f"{at}.detail", ("auto", "low", "high", "original"))
+            return Image(url, file_id, detail)
+        case "input_file":
+            file = File(*_strings(raw, at, "file_data", "file_url", "file_id", "filename"))
+            if not (file.data or file.url or file.file_id):
+                expected = "the file's content, unless file_url or file_id is given"
+                raise invalid(f"{at}.file_data", expected, file.data)
+            return file
+        case other:
+            way_out = "It takes input_text, input_image, input_file, output_text and refusal."
+            raise unsupported(f"{at}.type", f"content of type {quote(other)}", way_out)
+
+
+def _strings(raw: _Object, at: str, *names: str) -> list[str | None]:
+    return [optional(string, raw.get(name), f"{at}.{name}") for name in names]
+
+
+def _listed_message(role: str, content: list[_Object]) -> _Object:
+    return {"type": "message", "status": "completed", "role": role, "content": content}
+
+
+def _listed_input(part: Part) -> _Object:
+    if isinstance(part, Image):
+        # Open Responses knows no "original".
+        detail = "high" if part.detail == "original" else part.detail or "auto"
+        listed = {"type": "input_image", "image_url": part.url, "detail": detail}
+        return {**listed, "file_id": part.file_id} if part.file_id else listed
+    if isinstance(part, File):
+        given = {
+            "file_data": part.data,
+            "file_url": part.url,
+            "file_id": part.file_id,
+            "filename": part.filename,
+        }
+        return {"type": "input_file"} | {k: v for k, v in given.items() if v is not None}
+    assert isinstance(part, Text | Declined)
+    return {"type": "input_text", "text": part.text}
+
+
+def _listed_output(part: Text | Declined) -> _Object:
+    if isinstance(part, Declined):
+        return {"type": "refusal", "refusal": part.text}
+    return {"type": "output_text", "text": part.text, "annotations": [], "logprobs": []}
+
+
+# Each is anchored at the start, so that a person who mentions such an error is still heard.
+_UNKNOWN_TOOL = re.compile(
+    r"""\s*(?:\{\s*"(?:error|name|message)"\s*:\s*)?"?(?:
+        Error:\ request_info\ is\ not\ a\ valid\ tool                         # LangChain
+      | Unknown\ tool\ name:\ \\?['"]request_info                             # Pydantic AI
+      | Error:\ Requested\ function\ \\?"request_info\\?"\ not\ found         # Agent Framework
+      | AI_NoSuchToolError                                                    # AI SDK
+      | Model\ tried\ to\ call\ unavailable\ tool\ 'request_info'             # AI SDK
+      | Tool\ '?request_info'?\ not\ found                                    # OpenAI Agents
+    )""",
+    re.VERBOSE,
+)
+
+
+def is_unknown_tool_error(output: Any) -> bool:
+    """Whether this is what a client library answers, by itself, to a tool that it does not know."""
+    values = output.values() if type(output) is dict else (output,)
+    return any(type(value) is str and _UNKNOWN_TOOL.match(value) for value in values)

@@ -1,0 +1,243 @@
+"""Everything an operator can set. Each field is also a `REJOINDER_*` variable."""
+
+from __future__ import annotations
+
+import difflib
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+_PREFIX = "REJOINDER_"
+_MIB = 1024 * 1024
+_CREDENTIALS = ("api_keys", "api_keys_file", "gateway_secret")
+
+
+class SettingsError(ValueError):
+    """A setting cannot be used. The message is one line, and holds no secret."""
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return [entry.strip() for entry in re.split(r"[,\n]", value) if entry.strip()]
+    return value
+
+
+_List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+_Secrets = Annotated[tuple[SecretStr, ...], NoDecode, BeforeValidator(_split)]
+_Count = Annotated[int, Field(ge=1)]
+_Seconds = Annotated[float, Field(gt=0, le=1e10, allow_inf_nan=False)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, frozen=True, hide_input_in_errors=True)
+
+    # Listening
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="The port to listen on.")
+    workers: _Count = Field(1, description="Processes that share the port. More need Redis.")
+    reload: bool = Field(False, description="Restart when a source file changes.")
+    drain_seconds: float = Field(
+        5,
+        ge=0,
+        allow_inf_nan=False,
+        description="How long running turns may go on after SIGTERM before they are handed over.",
+    )
+    console: bool = Field(True, description="Serve the web console.")
+
+    # The store. Its URL may hold a password.
+    store: str = Field(
+        "sqlite:///rejoinder.db",
+        repr=False,
+        description="Where conversations are kept: sqlite:///PATH, or a Redis URL.",
+    )
+    wait_replicas: int = Field(
+        0, ge=0, description="Redis replicas that must have a commit before it is acknowledged."
+    )
+    wait_aof: bool = Field(
+        False, description="Acknowledge a commit only once it is in Redis's append-only file."
+    )
+    retention_seconds: _Seconds = Field(
+        30 * 86400, description="How long a conversation is kept after its last activity."
+    )
+    event_log_seconds: _Seconds = Field(
+        3600, description="How long an ended stream can be resumed from the middle."
+    )
+
+    # Turns
+    lease_seconds: _Seconds = Field(
+        10, description="How long a replica may be silent before another takes over its turns."
+    )
+    max_attempts: _Count = Field(
+        3, description="How often a turn may lose its process before it fails for good."
+    )
+    heartbeat_seconds: _Seconds = Field(
+        15, description="How long a stream may be silent before a comment is sent on it."
+    )
+    cancel_on_disconnect: bool = Field(
+        False, description="Cancel a foreground turn when its client disconnects."
+    )
+    mcp_approvals: bool = Field(
+        False, description="Show tool approvals as mcp_approval_request items."
+    )
+
+    # Gateways and browsers
+    root_path: str = Field("", description="The path prefix under which a gateway serves the API.")
+    trusted_proxies: _List = Field(
+        (), description="Addresses or networks whose X-Forwarded-* headers are believed, or *."
+    )
+    cors_origins: _List = Field(
+        (), description="Origins whose pages may call the API, such as https://app.example.com."
+    )
+    allowed_hosts: _List = Field(
+        (), description="Host names accepted without authentication, besides the loopback ones."
+    )
+
+    # Authentication
+    allow_unauthenticated: bool = Field(
+        False, description="Listen beyond loopback although no authentication is configured."
+    )
+    api_keys: _Secrets = Field(
+        (), description="Bearer keys: tenant:key, tenant/user:key or tenant/user/role+role:key."
+    )
+    api_keys_file: Path | None = Field(
+        None, description="A file of such entries, one a line, each key as its SHA-256 in hex."
+    )
+    gateway_secret: SecretStr | None = Field(
+        None,
+        description="A gateway that sends this in X-Rejoinder-Gateway-Secret names the caller in "
+        "X-Rejoinder-Tenant, X-Rejoinder-User and X-Rejoinder-Roles.",
+    )
+    tenant_agents: Annotated[dict[str, frozenset[str]], NoDecode] = Field(
+        {},
+        description="The agents that a tenant may use, as tenant:agent+agent. Tenants that are "
+        "not listed may use all, unless there is an entry for the tenant *.",
+    )
+
+    # Limits
+    max_body_bytes: _Count = Field(32 * _MIB, description="The largest request body.")
+    # What is accepted must be written again inside a stored record, and orjson stops at 254 levels.
+    max_depth: int = Field(
+        128, ge=8, le=200, description="The deepest nesting of a request's JSON."
+    )
+    max_items: _Count = Field(20_000, description="The most input items in one request.")
+    max_checkpoint_bytes: _Count = Field(64 * _MIB, description="The largest checkpoint.")
+    max_steps: _Count = Field(100_000, description="The most steps in one turn.")
+    max_turn_seconds: _Seconds = Field(
+        3600, description="The longest that a turn may run. Waiting for an answer does not count."
+    )
+    max_turns: _Count = Field(25_000, description="The most turns that one process runs at once.")
+    max_background_turns: _Count = Field(
+        256, description="The most background turns that one process runs at once; others queue."
+    )
+    max_streams: _Count = Field(25_000, description="The most open streams of one process.")
+    tenant_concurrent_turns: _Count | None = Field(
+        None, description="The most turns that a tenant runs at once, across replicas."
+    )
+    tenant_requests_per_minute: _Count | None = Field(
+        None, description="The most requests that a tenant makes in a minute, across replicas."
+    )
+
+    # Logs
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="The least severe level that is logged."
+    )
+    log_format: Literal["auto", "json", "text"] = Field(
+        "auto", description="JSON lines or plain text; auto is text on a terminal, else JSON."
+    )
+    log_content: bool = Field(False, description="Log what users and agents say, too.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """A blank value is an unset one, unless that would switch authentication off."""
+        kept = {}
+        for name, value in given.items():
+            if isinstance(value, str):
+                value = value.strip()
+            if name in _CREDENTIALS and value is not None and not _split(value):
+                raise ValueError(
+                    f"{_label(name)} is set but empty. Give it a value, or unset it altogether."
+                )
+            # Kubernetes sets REJOINDER_PORT=tcp://... in every pod near a service of that name.
+            if value != "" and not (name == "port" and str(value).startswith("tcp://")):
+                kept[name] = value
+        return kept
+
+    @field_validator("log_level", "log_format", mode="before")
+    @classmethod
+    def _lower(cls, value: Any) -> Any:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator("root_path")
+    @classmethod
+    def _prefix(cls, value: str) -> str:
+        if not re.fullmatch(r"[\w./~-]*", value, re.ASCII):
+            raise ValueError(f"{value!r} is not a path prefix such as /agents")
+        return f"/{value.strip('/')}".rstrip("/")
+
+    @field_validator("trusted_proxies")
+    @classmethod
+    def _networks(cls, values: tuple[str, ...]) -> tuple[str, ...]:
+        for value in values:
+            if value != "*":
+                ipaddress.ip_network(value)
+        return values
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _origins(cls, values: tuple[str, ...]) -> tuple[str, ...]:
+        origins = tuple(value.lower().rstrip("/") for value in values)
+        for origin in origins:
+            if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", origin):
+                raise ValueError(f"{origin!r} is not an origin such as https://app.example.com")
+        return origins
+
+    @field_validator("tenant_agents", mode="before")
+    @classmethod
+    def _grants(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        grants: dict[str, set[str]] = {}
+        for entry in _split(value):
+            tenant, colon, agents = entry.partition(":")
+            if not (colon and tenant):
+                raise ValueError(f"{entry!r} is not of the form tenant:agent+agent")
+            names = (name.strip() for name in agents.split("+"))
+            grants.setdefault(tenant.strip(), set()).update(filter(None, names))
+        return grants
+
+
+def load_settings(**overrides: Any) -> Settings:
+    """Read the environment. An override wins over its variable, unless it is None."""
+    for name in overrides:
+        if name not in Settings.model_fields:
+            close = difflib.get_close_matches(name, Settings.model_fields, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise SettingsError(f"There is no setting {name!r}.{hint}")
+    try:
+        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+    # Raised out here, so that pydantic's error, which holds the secrets, is not its context.
+    reason = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        raise SettingsError(reason)
+    name = str(problem["loc"][0])
+    if problem["type"] != "value_error" and name not in (*_CREDENTIALS, "store"):
+        reason += f"; it is {problem['input']!r:.80}"
+    raise SettingsError(f"{_label(name)}: {reason}.")
+
+
+def _label(name: str) -> str:
+    return f"The setting {name} ({_PREFIX}{name.upper()})"
