@@ -28,8 +28,11 @@ from .fields import (
 _Object = dict[str, Any]
 _Check = Callable[[Any, str], Any]
 
-_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
-_TOOL_MODES = ("auto", "none", "required")
+TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+TOOL_MODES = ("auto", "none", "required")
+VERBOSITIES = ("low", "medium", "high")
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+SUMMARIES = ("auto", "concise", "detailed")
 
 
 def parse_options(request: _Object) -> _Object:
@@ -77,7 +80,7 @@ def _given(raw: _Object, at: str, **checks: _Check) -> _Object:
 
 
 def _name(value: Any, at: str) -> str:
-    if type(value) is not str or not _NAME.fullmatch(value):
+    if type(value) is not str or not TOOL_NAME.fullmatch(value):
         raise invalid(at, "1 to 128 letters, digits, underscores, dots or hyphens", value)
     return value
 
@@ -91,7 +94,7 @@ def _schema(value: Any, at: str) -> Any:
 
 
 def _narrowed(value: Any, at: str) -> Any:
-    """Integers beyond 64 bits become floats: JavaScript writes the bound 1e20 as such an integer."""
+    """Integers beyond 64 bits become floats: JavaScript writes the bound 1e20 as one."""
     if type(value) is dict:
         return {key: _narrowed(entry, at) for key, entry in value.items()}
     if type(value) is list:
@@ -132,10 +135,10 @@ def _tools(value: Any, param: str) -> list[_Object]:
 
 def _tool_choice(value: Any, at: str) -> str | _Object:
     if type(value) is not dict:
-        return choice(value, at, _TOOL_MODES)
+        return choice(value, at, TOOL_MODES)
     if value.get("type") != "allowed_tools":
         return _named(value, at)
-    mode = choice(value.get("mode") or "auto", f"{at}.mode", _TOOL_MODES)
+    mode = choice(value.get("mode") or "auto", f"{at}.mode", TOOL_MODES)
     listed = array(value.get("tools"), f"{at}.tools")
     tools = [_named(raw, f"{at}.tools[{index}]") for index, raw in enumerate(listed)]
     return "none" if mode == "none" else {"type": "allowed_tools", "mode": mode, "tools": tools}
@@ -156,14 +159,11 @@ def _one_of(*among: str) -> _Check:
 
 
 def _text(value: Any, at: str) -> _Object:
-    verbosity = _one_of("low", "medium", "high")
-    return _given(mapping(value, at), at, format=_format, verbosity=verbosity)
+    return _given(mapping(value, at), at, format=_format, verbosity=_one_of(*VERBOSITIES))
 
 
 def _reasoning(value: Any, at: str) -> _Object:
-    effort = _one_of("none", "minimal", "low", "medium", "high", "xhigh", "max")
-    summary = _one_of("auto", "concise", "detailed")
-    return _given(mapping(value, at), at, effort=effort, summary=summary)
+    return _given(mapping(value, at), at, effort=_one_of(*EFFORTS), summary=_one_of(*SUMMARIES))
 
 
 def _top_logprobs(value: Any, at: str) -> int:

@@ -1,0 +1,88 @@
+"""Logs as JSON lines, or as text for a person. No record's text can pass for another record."""
+
+from __future__ import annotations
+
+import json
+import logging
+import sys
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rejoinder.server.settings import Settings
+
+log_context: ContextVar[Mapping[str, object]] = ContextVar(
+    "log_context", default=MappingProxyType({})
+)
+"""Fields for every line that this task, and the tasks that it starts, log."""
+
+_NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+# These log each model call's URL and, when debugging, its prompt and headers.
+_TALKATIVE = ("openai", "httpx", "httpx2", "httpcore", "httpcore2", "mcp")
+_CONTROLS = {
+    code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
+}
+
+
+def bind(**fields: object) -> None:
+    """Add fields, such as `response_id` and `tenant`, to what this task logs from now on."""
+    log_context.set({**log_context.get(), **fields})
+
+
+def configure_logging(settings: Settings) -> None:
+    """Send all logs of this process to standard error.
+
+    What a user or an agent said belongs in `extra={"content": ...}`, which is left out unless
+    `log_content` is set.
+    """
+    as_text = settings.log_format == "text" or (
+        settings.log_format == "auto" and sys.stderr.isatty()
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter((_Text if as_text else _Json)(settings.log_content))
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for name in _TALKATIVE:
+        floor = max(logging.WARNING, logging.root.level)
+        logging.getLogger(name).setLevel(logging.NOTSET if settings.log_content else floor)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, log_content: bool) -> None:
+        super().__init__()
+        self._hidden = _NOT_EXTRA if log_content else _NOT_EXTRA | {"content"}
+
+    def fields(self, record: logging.LogRecord) -> dict[str, Any]:
+        fields = {**log_context.get(), **vars(record)}
+        return {name: value for name, value in fields.items() if name not in self._hidden}
+
+    def traceback(self, record: logging.LogRecord) -> str:
+        return self.formatException(record.exc_info) if record.exc_info else ""
+
+
+class _Json(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+        }
+        line |= {name: value for name, value in self.fields(record).items() if name not in line}
+        if traceback := self.traceback(record):
+            line["exception"] = traceback
+        # All ASCII, so that no reader finds a line break or a bad encoding in it.
+        return json.dumps(line, default=str, skipkeys=True, separators=(",", ":"))
+
+
+class _Text(_Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = "".join(f" {name}={value}" for name, value in self.fields(record).items())
+        time = self.formatTime(record, "%H:%M:%S")
+        lines = [f"{time} {record.levelname:<7} {record.getMessage().rstrip()}{fields}"]
+        if traceback := self.traceback(record):
+            lines += [f"  | {line}" for line in traceback.split("\n")]
+        return "\n".join(line.translate(_CONTROLS) for line in lines)
