@@ -1,0 +1,78 @@
+"""Workflows, the journal, graphs and the codec. No HTTP, no store, no model."""
+
+from .caller import Caller
+from .checkpoint import Checkpoint
+from .context import Context
+from .errors import (
+    CheckpointUnreadable,
+    InvalidAnswer,
+    InvalidInput,
+    NotStorable,
+    PublicError,
+    RequestWithdrawn,
+    UsageError,
+    WorkflowChanged,
+)
+from .events import (
+    AnswerEvent,
+    CallEvent,
+    DeltaEvent,
+    Event,
+    MessageEvent,
+    NoteEvent,
+    RequestEvent,
+    StatusEvent,
+    StepEvent,
+    Usage,
+    UsageEvent,
+)
+from .graph import Graph
+from .messages import Declined, File, Image, Message, Part, Text, ToolCall, ToolResult, Transcript
+from .requests import Pending, Question, Request
+from .result import Result
+from .steps import Retry, step_key
+from .workflow import Workflow, WorkflowTool, workflow
+
+__all__ = [
+    "AnswerEvent",
+    "CallEvent",
+    "Caller",
+    "Checkpoint",
+    "CheckpointUnreadable",
+    "Context",
+    "Declined",
+    "DeltaEvent",
+    "Event",
+    "File",
+    "Graph",
+    "Image",
+    "InvalidAnswer",
+    "InvalidInput",
+    "Message",
+    "MessageEvent",
+    "NotStorable",
+    "NoteEvent",
+    "Part",
+    "Pending",
+    "PublicError",
+    "Question",
+    "Request",
+    "RequestEvent",
+    "RequestWithdrawn",
+    "Result",
+    "Retry",
+    "StatusEvent",
+    "StepEvent",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+    "Transcript",
+    "Usage",
+    "UsageError",
+    "UsageEvent",
+    "Workflow",
+    "WorkflowChanged",
+    "WorkflowTool",
+    "step_key",
+    "workflow",
+]

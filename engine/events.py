@@ -71,6 +71,8 @@ class MessageEvent(Event):
     message: Message | None
     author: str
     quiet: bool
+    retried: bool = False
+    """It was cut off, and is about to be said again from its start."""
 
 
 @dataclass(slots=True)

@@ -1,0 +1,213 @@
+"""Calling a workflow, and running calls at once."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from .blame import blame, undo_failure
+from .codec import Json, decode, encode, fingerprint
+from .errors import RequestWithdrawn, UsageError
+from .events import CallEvent, Phase
+from .frames import Frame, Scope, begin
+from .scheduler import Fork, Halt, Strand
+
+if TYPE_CHECKING:
+    from .workflow import Workflow
+
+T = TypeVar("T")
+
+_LEVELS_PER_TASK = 24
+"""Calls nest on one Python stack, so deep nesting moves to a new task now and then."""
+
+
+class Restart(BaseException):
+    def __init__(self, input: Json, latest: bool) -> None:
+        self.input, self.latest = input, latest
+
+
+def report(frame: Frame, phase: Phase) -> None:
+    if (emit := frame.run.emit) and not frame.workflow._transparent:
+        emit(CallEvent(frame.path, frame.entry.address, phase))
+
+
+async def invoke(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any], T]) -> T:
+    """Run a call's code, then `finish`, which turns its subtree into its result with no wait.
+
+    A call that fails keeps its subtree, so that a restore can raise the same failure again.
+    """
+    if frame.depth % _LEVELS_PER_TASK == _LEVELS_PER_TASK - 1 and strand.scope is not None:
+        return await _invoke_apart(frame, strand, value, finish)
+    run, entry, outer = frame.run, frame.entry, strand.scope
+    scheduler, known_to_fail = run.scheduler, "failed" in entry.record
+    try:
+        while True:
+            if scheduler.breathless():
+                await asyncio.sleep(0)
+            if "restarts" in entry.record:
+                value = frame.decode(entry.record.get("input"))
+            strand.scope = frame.new_scope()
+            try:
+                result = await frame.workflow._enter(frame, strand, value)
+                break
+            except Restart as restart:
+                await strand.pass_gate()
+                _restart(frame, restart)
+        if strand.over:
+            raise Halt
+        if scheduler.replaying and not known_to_fail:
+            await strand.pass_gate()
+        return finish(result)
+    except (Exception, asyncio.CancelledError, SystemExit) as caught:
+        if strand.over:
+            raise
+        frame.fault = error = _as_failure(caught, frame)
+        if not known_to_fail:
+            await strand.pass_gate()
+            run.journal.amend(entry, failed=True)
+            report(frame, "failed")
+        hand_up_hold(frame)
+        strand.scope = outer
+        raise blame(error, strand, partial(_reopen, frame))  # noqa: B904
+    finally:
+        strand.scope = outer
+
+
+async def _invoke_apart(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any], T]) -> T:
+    async def call(fresh: Strand) -> T:
+        fresh.scope = None
+        return await invoke(frame, fresh, value, finish)
+
+    result: T = (await run_all(strand, [call], None))[0]
+    return result
+
+
+def _as_failure(error: BaseException, frame: Frame) -> Exception:
+    if isinstance(error, Exception):
+        return error
+    failure = UsageError(
+        f"{frame.path} was interrupted by {type(error).__name__}, which cannot be replayed. "
+        "To bound a ctx call, give it timeout= rather than wrap it in asyncio.timeout."
+    )
+    failure.__cause__ = error
+    return failure
+
+
+def _restart(frame: Frame, restart: Restart) -> None:
+    journal, entry = frame.run.journal, frame.entry
+    journal.clear(entry, keep_state=True)
+    record = {name: value for name, value in entry.record.items() if name not in ("held", "latest")}
+    record.update(input=restart.input, restarts=record.get("restarts", 0) + 1)
+    if restart.latest and frame.parent is None:
+        record["latest"] = True
+    journal.put(entry, record)
+
+
+def _reopen(frame: Frame) -> None:
+    if frame.entry.address in frame.run.journal.rows:
+        frame.run.journal.amend(frame.entry, failed=None)
+
+
+def hand_up_hold(frame: Frame) -> None:
+    if "held" in frame.entry.record and frame.parent is not None:
+        frame.parent.hold()
+
+
+class Call:
+    """One `ctx.call`."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        child: Workflow,
+        value: Any,
+        on_request: Callable[[Any], Any] | None,
+        quiet: bool,
+    ) -> None:
+        self.scope, self.child, self.on_request, self.quiet = scope, child, on_request, quiet
+        frame, transcript = scope.frame, scope.frame.run.transcript
+        types = child._types.within(frame.types)
+        # The child gets a copy: a restore skips a finished child, and so whatever it did to this.
+        where = f"the input of {frame.path}/{child.name}"
+        self.input = encode(value, types, transcript, where=where)
+        self.print = fingerprint([value], types, transcript)
+        self.key = scope.claim()
+        self.entry = scope.recorded(self.key, "call", child.name, self.print)
+
+    async def run(self) -> Any:
+        scope, parent, run = self.scope, self.scope.frame, self.scope.frame.run
+        strand = await begin(scope, self.entry)
+        child, entry = self.child, self.entry
+        if entry is None:
+            entry = scope.record(self.key, "call", child.name, self.print, version=child.version)
+        elif "result" in entry.record:
+            return decode(entry.record["result"], child._types.within(parent.types), run.transcript)
+        elif entry.record["version"] != child.version:
+            child = run.version_for(parent, entry)
+        frame = Frame(run, parent.turn, child, entry, parent)
+        frame.quiet |= self.quiet
+        if self.on_request is not None:
+            frame.relay = self.on_request, parent
+        if self.entry is None:
+            report(frame, "started")
+        return await invoke(frame, strand, frame.decode(self.input), partial(self._collapse, frame))
+
+    def _collapse(self, frame: Frame, result: Any) -> Any:
+        stored = frame.encode(result, f"the result of {frame.path}")
+        hand_up_hold(frame)
+        frame.run.journal.clear(frame.entry)
+        name, version = frame.workflow.name, frame.workflow.version
+        self.scope.record(self.key, "call", name, self.print, version=version, result=stored)
+        report(frame, "finished")
+        return frame.decode(stored)
+
+
+async def gather(
+    scope: Scope, key: str, calls: Sequence[Awaitable[Any]], limit: int | None
+) -> list[Any]:
+    async def branch(index: int, strand: Strand) -> Any:
+        strand.scope = scope.branch(f"{key}.{index}")
+        return await calls[index]
+
+    try:
+        strand = scope.frame.run.scheduler.strand()
+        if limit and (unclaimed := scope.book.unclaimed):
+            # Branches that a resumed failure tries again can keep later ones from starting yet.
+            unclaimed -= {recorded for recorded in unclaimed if recorded.startswith(f"{key}.")}
+        return await run_all(strand, [partial(branch, n) for n in range(len(calls))], limit)
+    finally:
+        for call in calls:
+            if inspect.iscoroutine(call) and not call.cr_suspended:
+                call.close()  # never begun: spare it the warning
+
+
+async def run_all(
+    strand: Strand, jobs: Sequence[Callable[[Strand], Awaitable[Any]]], limit: int | None
+) -> list[Any]:
+    fork = Fork(strand.fork.scheduler, strand, limit)
+    results: list[Any] = [None] * len(jobs)
+    failures: dict[int, Exception] = {}
+
+    async def job(index: int, worker: Strand) -> None:
+        try:
+            results[index] = await jobs[index](worker)
+        except Exception as error:
+            failures[index], fork.failed = error, True
+
+    for index in range(len(jobs)):
+        fork.spawn(partial(job, index))
+    await fork.wait()
+    if failures:
+        raise first_failure(strand, fork, [failures[index] for index in sorted(failures)])
+    return results
+
+
+def first_failure(strand: Strand, fork: Fork, failures: list[Exception]) -> Exception:
+    """The failure that a fork raises. Its other failures and its requests share that one's fate."""
+    # A withdrawal ends a turn quietly, so it must not hide a real failure.
+    first = min(failures, key=lambda error: isinstance(error, RequestWithdrawn))
+    others = [partial(undo_failure, error, strand) for error in failures if error is not first]
+    return blame(first, strand, *others, *[ask.drop() for ask in fork.asks])

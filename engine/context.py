@@ -1,0 +1,336 @@
+"""`ctx`: everything that a workflow can do.
+
+Each call takes its place in the journal when it is made, not when it is awaited.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+
+from . import calls, speech
+from .asks import Ask, Asking
+from .caller import Caller
+from .codec import Json, decode, encode
+from .errors import UsageError
+from .events import Usage, UsageEvent
+from .frames import Frame
+from .journal import is_open, state_key
+from .messages import Message, Transcript
+from .requests import Question, Request, kind_of
+from .steps import Retry, Seconds, Step, running_step, seconds
+
+if TYPE_CHECKING:
+    from .workflow import Workflow
+
+T = TypeVar("T")
+Call = Coroutine[Any, Any, T]
+Notify = Callable[[Any, str], object]
+
+
+class Context:
+    __slots__ = ("_frame",)
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    @overload
+    def step(
+        self,
+        fn: Callable[..., Awaitable[T]],
+        *args: Any,
+        retry: int | Retry | None = None,
+        timeout: Seconds | None = None,
+        name: str | None = None,
+    ) -> Call[T]: ...
+    @overload
+    def step(
+        self,
+        fn: Callable[..., T],
+        *args: Any,
+        retry: int | Retry | None = None,
+        timeout: Seconds | None = None,
+        name: str | None = None,
+    ) -> Call[T]: ...
+    def step(
+        self,
+        fn: Callable[..., Any],
+        *args: Any,
+        retry: int | Retry | None = None,
+        timeout: Seconds | None = None,
+        name: str | None = None,
+    ) -> Call[Any]:
+        """Run an effect and record its result, or its failure. A sync `fn` runs in a thread.
+
+        `retry` is a number of further attempts or a `Retry`; `timeout` bounds each attempt.
+        """
+        scope = self._frame.enter()
+        return Step(scope, scope.claim(), fn, args, retry, timeout, name).run()
+
+    def produce(
+        self,
+        fn: Callable[..., Awaitable[Message]],
+        *args: Any,
+        quiet: bool = False,
+        retry: int | Retry | None = None,
+        timeout: Seconds | None = None,
+        name: str | None = None,
+    ) -> Call[Message]:
+        """A step that makes a message: `await fn(write, *args)` streams text and returns the whole.
+
+        The message joins the transcript in the step's commit. `quiet` shows its text as a note.
+        """
+        scope = self._frame.enter()
+        step = speech.Produce(scope, scope.claim(), fn, args, retry, timeout, name)
+        step.quiet = quiet
+        return step.run()
+
+    @overload
+    def ask(
+        self,
+        request: Request[T],
+        *,
+        to: str | None = None,
+        notify: Notify | None = None,
+        timeout: Seconds | None = None,
+        repeatable: bool = False,
+    ) -> Call[T]: ...
+    @overload
+    def ask(
+        self,
+        request: str,
+        answer_type: Any = str,
+        *,
+        to: str | None = None,
+        notify: Notify | None = None,
+        timeout: Seconds | None = None,
+        repeatable: bool = False,
+    ) -> Call[Any]: ...
+    def ask(
+        self,
+        request: Request[Any] | str,
+        answer_type: Any = None,
+        *,
+        to: str | None = None,
+        notify: Notify | None = None,
+        timeout: Seconds | None = None,
+        repeatable: bool = False,
+    ) -> Call[Any]:
+        """Pause until a person answers.
+
+        `to` names the role that must answer. `notify(request, call_id)` runs as a step once the
+        request is committed. After `timeout` the ask raises `TimeoutError`. A request is answered
+        once, unless it is `repeatable`, which lets each branch answer it anew.
+        """
+        scope = self._frame.enter()
+        if isinstance(request, str):
+            request = Question(prompt=request)
+        elif not isinstance(request, Request):
+            raise TypeError(f"ctx.ask takes text or a Request, not {type(request).__name__}.")
+        if to is not None and (repeatable or not isinstance(to, str) or not to):
+            raise ValueError("to= names one role, and such a request cannot be repeatable.")
+        asking = Asking(
+            request,
+            request.__answer_type__ if answer_type is None else answer_type,
+            to,
+            notify,
+            seconds(timeout, "an ask"),
+            repeatable,
+            self._frame.path,
+        )
+        if scope.relaying is not None and request is scope.relaying.request:
+            # Passing a child's request on must not lose who has to answer it, or by when.
+            given = {"to": to, "notify": notify, "timeout": asking.timeout}
+            changes: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+            asking = replace(scope.relaying, **changes)
+            asking.repeatable &= asking.to is None
+        return Ask(scope, scope.claim(), asking).run()
+
+    def call(
+        self,
+        child: Workflow,
+        value: Any = None,
+        *,
+        on_request: Callable[[Any], Any] | None = None,
+        quiet: bool = False,
+    ) -> Call[Any]:
+        """Run a sub-workflow, and return its result. `quiet` turns what it says into notes.
+
+        `on_request(request)` sees each of its requests first, and may use this `ctx`. It returns
+        the answer, or a request to pass on in its place (the same one, or None, to pass it as is).
+        """
+        scope = self._frame.enter()
+        if not hasattr(child, "_enter"):
+            raise TypeError(
+                f"ctx.call takes a workflow, not a {type(child).__name__}: decorate a function with "
+                "@workflow, and finish a Graph with .build()."
+            )
+        return calls.Call(scope, child, value, on_request, quiet).run()
+
+    def gather(self, *branches: Awaitable[Any], limit: int | None = None) -> Call[list[Any]]:
+        """Run `ctx` calls, or coroutines that make them, at once; results come in the order given.
+
+        Every branch finishes or parks before the first failure, in that order, is raised. At most
+        `limit` are under way at a time, counting those that wait for an answer.
+        """
+        scope = self._frame.enter()
+        if limit is not None and limit < 1:
+            raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
+        for branch in branches:
+            if asyncio.isfuture(branch) or not inspect.isawaitable(branch):
+                raise TypeError(
+                    f"ctx.gather takes ctx calls and coroutines, not a {type(branch).__name__}. "
+                    "Spread a list with *, and start no tasks of your own."
+                )
+        return calls.gather(scope, scope.claim(), branches, limit)
+
+    def say(self, content: str | Message | AsyncIterable[str]) -> Call[Message]:
+        """Send an assistant message, streamed as it is made. The transcript holds it once."""
+        scope = self._frame.enter()
+        if isinstance(content, AsyncIterable):
+            return speech.SayStream(scope, content).run()
+        if not isinstance(content, str | Message):
+            raise TypeError(
+                f"ctx.say takes text, a Message or an async iterable, not {type(content).__name__}."
+            )
+        key = scope.claim()
+        return speech.say(scope, key, scope.recorded(key, "say"), as_reply(content))
+
+    def note(self, text: str) -> Call[None]:
+        """Report progress, outside the final answer and the transcript."""
+        scope = self._frame.enter()
+        if not isinstance(text, str):
+            raise TypeError(f"ctx.note takes text, not {type(text).__name__}.")
+        key = scope.claim()
+        return speech.note(scope, key, scope.recorded(key, "note"), text)
+
+    def append(self, message: Message) -> Call[Message]:
+        """Add a message to the transcript, unless it is there, without showing it to the client."""
+        scope = self._frame.enter()
+        if not isinstance(message, Message):
+            raise TypeError(f"ctx.append takes a Message, not {type(message).__name__}.")
+        key = scope.claim()
+        return speech.append(scope, key, scope.recorded(key, "append"), message)
+
+    async def restart(self, value: Any = None, *, latest: bool = False) -> NoReturn:
+        """Begin this call again with `value` and an empty journal; its state is kept.
+
+        With `latest`, a served workflow that next pauses is resumed by its highest version.
+        """
+        frame = self._frame
+        scope = frame.enter()
+        if scope.book is not frame or scope.prefix.count(".") > ("restarts" in frame.entry.record):
+            raise UsageError("ctx.restart belongs in a workflow's own code, not in a branch of it.")
+        raise calls.Restart(
+            frame.encode(value, f"the value that {frame.path} restarts with"), latest
+        )
+
+    @property
+    def state(self) -> State:
+        return State(self._frame)
+
+    @property
+    def transcript(self) -> Transcript:
+        """The conversation up to now, this turn's input included."""
+        transcript = self._frame.run.transcript
+        length = _read(self._frame, "transcript", lambda: [len(transcript)])
+        return transcript.upto(length[0])
+
+    def is_pending(self, request_type: type[Request[Any]]) -> bool:
+        """Whether another turn of this workflow is already waiting on such a request."""
+        frame, kind = self._frame, kind_of(request_type)
+
+        def look() -> list[Json]:
+            rows = frame.run.journal.rows
+            turns = {
+                address.partition("/")[0]
+                for address, record in rows.items()
+                if is_open(record) and (record["name"], record["path"]) == (kind, frame.path)
+            }
+            others = turns - {frame.turn.entry.address}
+            return [any(rows[turn]["status"] != "broken" for turn in others)]
+
+        return bool(_read(frame, f"pending {kind}", look)[0])
+
+    @property
+    def caller(self) -> Caller:
+        """Who began this turn. It does not become whoever answers later."""
+        return self._frame.turn.caller
+
+    @property
+    def deps(self) -> Any:
+        """The live objects given to `run` or to the server. They are never stored."""
+        return self._frame.run.deps
+
+    @property
+    def address(self) -> str:
+        """The place of this call in its conversation. Those of its calls extend it after a `/`."""
+        return self._frame.entry.address
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """Inside a step: the client's instructions, tools and sampling fields."""
+        if _step_of(self._frame) is None:
+            raise UsageError("Read ctx.options inside a step: each request may bring other ones.")
+        return self._frame.run.options
+
+    def report(self, usage: Usage) -> None:
+        """Inside an async step: add a model call's tokens to the usage of the response."""
+        if (step := _step_of(self._frame)) is None:
+            raise UsageError("Report usage inside the step that spent it, so that it counts once.")
+        self._frame.run.emit_from_step(UsageEvent(self._frame.path, step.address, usage))
+
+
+class State:
+    """Values kept between turns. `get` returns a copy: `set` it again after changing it."""
+
+    __slots__ = ("_frame",)
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def get(self, key: str, default: Any = None) -> Any:
+        frame, stored_key = self._frame, state_key(key)
+        home, types = frame.state
+
+        def look() -> list[Json]:
+            entry = home.children.get(stored_key)
+            return [] if entry is None else [entry.record["value"]]
+
+        found = _read(frame, f"state {key}", look)
+        return decode(found[0], types, frame.run.transcript) if found else default
+
+    def set(self, key: str, value: Any) -> None:
+        frame, stored_key = self._frame, state_key(key)
+        scope, (home, types) = frame.enter(), frame.state
+        where = f"ctx.state[{key!r}] in {frame.path}"
+        stored = encode(value, types, frame.run.transcript, where=where)
+        place = scope.claim()
+        if scope.recorded(place, "write", f"state {key}") is None:
+            scope.record(place, "write", f"state {key}")
+            frame.run.journal.add(home, stored_key, {"kind": "value", "value": stored})
+
+
+def as_reply(content: str | Message) -> Message:
+    if isinstance(content, str):
+        return Message("assistant", content)
+    return content if content.role == "assistant" else Message("assistant", content.text)
+
+
+def _step_of(frame: Frame) -> Step | None:
+    step = running_step.get()
+    return step if step is not None and step.scope.frame.run is frame.run else None
+
+
+def _read(frame: Frame, name: str, look: Callable[[], list[Json]]) -> list[Any]:
+    """Read what other branches may change. A step needs no record of it: its result is recorded."""
+    if _step_of(frame) is not None:
+        return look()
+    scope = frame.enter()
+    key = scope.claim()
+    entry = scope.recorded(key, "read", name) or scope.record(key, "read", name, found=look())
+    found: list[Any] = entry.record["found"]
+    return found

@@ -1,0 +1,211 @@
+"""Where a `ctx` call stands: in which turn, in which call of a workflow, and at which ordinal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+from .caller import Caller
+from .codec import Json, Types, decode, encode, fingerprint
+from .errors import UsageError, WorkflowChanged
+from .journal import STATE, Entry, Record, written_order
+from .scheduler import Strand
+
+if TYPE_CHECKING:
+    from .asks import Asking
+    from .run import Run
+    from .workflow import Workflow
+
+
+class Turn:
+    """One call of the served workflow. It stays open over as many runs as it has pauses."""
+
+    __slots__ = ("caller", "entry", "seed")
+
+    def __init__(self, entry: Entry, seed: str) -> None:
+        self.entry = entry
+        # A turn that was interrupted keeps its seed. A paused one has none, so that each branch
+        # from the pause mints ids of its own.
+        self.seed: str = entry.record.get("seed", seed)
+        self.caller = load_caller(entry.record["caller"])
+
+    def mint(self, *parts: str) -> str:
+        text = "\0".join((self.seed, *parts))
+        return blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+
+def dump_caller(caller: Caller) -> Record:
+    return {"tenant": caller.tenant, "user": caller.user, "roles": sorted(caller.roles)}
+
+
+def load_caller(record: Record) -> Caller:
+    return Caller(record["tenant"], record["user"], record["roles"])
+
+
+class Frame:
+    """One call of a workflow, while it runs."""
+
+    __slots__ = (
+        "depth",
+        "entry",
+        "fault",
+        "parent",
+        "path",
+        "quiet",
+        "relay",
+        "run",
+        "state",
+        "turn",
+        "types",
+        "unclaimed",
+        "workflow",
+    )
+
+    def __init__(
+        self, run: Run, turn: Turn, workflow: Workflow, entry: Entry, parent: Frame | None
+    ) -> None:
+        self.run, self.turn, self.workflow, self.entry = run, turn, workflow, entry
+        self.parent = parent
+        self.unclaimed: set[str] | None = None
+        """During a restore, the keys of recorded calls that the code has not made again yet."""
+        self.fault: Exception | None = None
+        self.state: tuple[Entry, Types]
+        """Where its `ctx.state` is kept, and the allowlist that reads it."""
+        self.relay: tuple[Callable[..., Any], Frame] | None
+        """The nearest `on_request` above it, and the frame whose code that is."""
+        if parent is None:
+            self.path, self.depth, self.quiet, self.relay = workflow.name, 0, False, None
+            self.types = workflow._types
+            self.state = run.journal.root, self.types
+        else:
+            self.path, self.depth = f"{parent.path}/{workflow.name}", parent.depth + 1
+            self.quiet, self.relay = parent.quiet, parent.relay
+            self.types = workflow._types.within(parent.types)
+            self.state = entry, self.types
+            if workflow._transparent:
+                self.path, self.state = parent.path, parent.state
+            elif (parent.workflow._transparent or entry.record["kind"] == "node") and (
+                workflow._is_function
+            ):
+                self.state = parent.state
+
+    def encode(self, value: Any, where: str, hint: Any = None) -> Json:
+        return encode(value, self.types, self.run.transcript, hint, where=where)
+
+    def decode(self, data: Json, hint: Any = None) -> Any:
+        return decode(data, self.types, self.run.transcript, hint)
+
+    def fingerprint(self, values: list[Any], hints: tuple[Any, ...] = ()) -> str:
+        return fingerprint(values, self.types, self.run.transcript, hints)
+
+    def hold(self) -> None:
+        if "held" not in self.entry.record:
+            self.run.journal.amend(self.entry, held=True)
+
+    def new_scope(self) -> Scope:
+        if self.entry.children and self.run.scheduler.replaying:
+            self.unclaimed = {key for key in self.entry.children if not key.startswith(STATE)}
+            self.run.replayed.append(self)
+        restarts = self.entry.record.get("restarts")
+        return Scope(self, self, f"r{restarts}." if restarts else "")
+
+    def enter(self) -> Scope:
+        """The scope of the running strand, in which this frame's `ctx` makes its next call."""
+        scope = self.run.scheduler.strand().scope
+        if scope is None:
+            raise UsageError(
+                "A step cannot make ctx calls or set state, as it is not run again on a restore. "
+                "Return a value from the step, and make the call in the workflow."
+            )
+        if scope.frame is not self:
+            raise UsageError(
+                f"The ctx of {self.path} was used inside {scope.frame.path}, which has its own."
+            )
+        return scope
+
+    def changed(self, recorded: str, now: str) -> WorkflowChanged:
+        return WorkflowChanged(
+            f"{self.path} has changed since it paused: the checkpoint records {recorded}, but the "
+            f"code now {now}. Serve the old code under its own version, or withdraw the request."
+        )
+
+    def check_replayed(self) -> WorkflowChanged | None:
+        """The mismatch, if a restore has come to rest with recorded calls still not made."""
+        if not self.unclaimed:
+            return None
+        record = self.entry.children[min(self.unclaimed, key=written_order)].record
+        now = f"raises {type(self.fault).__name__} before it" if self.fault else "does not reach it"
+        error = self.changed(describe(record["kind"], record.get("name", "")), now)
+        error.__cause__ = self.fault
+        return error
+
+
+def describe(kind: str, name: str) -> str:
+    return f"{kind} {name}" if name else f"a call of {kind}"
+
+
+class Scope:
+    """A run of sequential code, which numbers its `ctx` calls as they are made.
+
+    `frame` is the call whose `ctx` it uses, and `book` the one in whose entry it is journalled.
+    They differ for an `on_request` handler, which is the parent's code run at the child's ask.
+    """
+
+    __slots__ = ("book", "count", "frame", "prefix", "relaying")
+
+    def __init__(self, frame: Frame, book: Frame, prefix: str, relaying: Asking | None = None):
+        self.frame, self.book, self.prefix, self.relaying = frame, book, prefix, relaying
+        self.count = 0
+
+    def claim(self) -> str:
+        key = f"{self.prefix}{self.count}"
+        self.count += 1
+        return key
+
+    def branch(self, key: str) -> Scope:
+        return Scope(self.frame, self.book, f"{key}.", self.relaying)
+
+    def address(self, key: str) -> str:
+        return f"{self.book.entry.address}/{key}"
+
+    def recorded(self, key: str, kind: str, name: str = "", print: str = "") -> Entry | None:
+        """The entry of this call, if it has been made before. Any other call there ends the run."""
+        book = self.book
+        entry = book.entry.children.get(key)
+        if entry is None:
+            return None
+        if book.unclaimed:
+            book.unclaimed.discard(key)
+        record = entry.record
+        then = describe(record["kind"], record.get("name", ""))
+        if record["kind"] != kind or record["name"] != name:
+            raise book.run.refuse(book, book.changed(then, f"makes {describe(kind, name)}"))
+        if record["print"] != print:
+            what = "fields or another answer type" if kind == "ask" else "arguments"
+            now = f"makes {then} with other {what} ({print}, was {record['print']})"
+            raise book.run.refuse(book, book.changed(then, now))
+        return entry
+
+    def record(self, key: str, kind: str, name: str = "", print: str = "", **more: Any) -> Entry:
+        record = {"kind": kind, "name": name, "print": print, **more}
+        return self.book.run.journal.add(self.book.entry, key, record)
+
+    def forget_since(self, count: int) -> None:
+        """Remove the records of this scope's calls from ordinal `count` on."""
+        if count == self.count:
+            return
+        for key, entry in list(self.book.entry.children.items()):
+            ordinal = key.removeprefix(self.prefix).partition(".")[0]
+            if key.startswith(self.prefix) and ordinal.isdecimal() and int(ordinal) >= count:
+                self.book.run.journal.remove(entry)
+
+
+async def begin(scope: Scope, entry: Entry | None) -> Strand:
+    """The strand that awaits a `ctx` call, once the call may go ahead."""
+    strand = scope.frame.run.scheduler.strand()
+    if strand.scope is None:
+        scope.frame.enter()  # raises: this is inside a step
+    if entry is None:
+        await strand.pass_gate()
+    return strand

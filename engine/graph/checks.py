@@ -1,0 +1,142 @@
+"""What `build()` refuses, and the tying of each join to its fork."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args, get_origin, is_typeddict
+
+from ..inputs import alternatives, is_text
+from .shape import Join, Node
+
+
+def check(name: str, nodes: list[Node], joins: list[Join]) -> None:
+    reachable = _reachable([nodes[0]])
+    if lost := [node.name for node in nodes if node not in reachable]:
+        raise ValueError(
+            f"In graph {name}, nothing leads from {nodes[0].name} to {', '.join(lost)}."
+        )
+    _check_types(name, nodes)
+    for join in joins:
+        _tie(name, join, nodes)
+
+
+def _reachable(starts: Iterable[Node], avoiding: Node | None = None) -> set[Node]:
+    found, queue = set(), list(starts)
+    for node in queue:
+        if node is not avoiding and node not in found:
+            found.add(node)
+            queue += node.successors()
+    return found
+
+
+def _tie(name: str, join: Join, nodes: list[Node]) -> None:
+    """Find the last node that every way to the join's sources passes, and check each branch."""
+    start, sources = nodes[0], set(join.sources)
+    # Only a node with several ways out can be the fork. The nearest one cuts off the least.
+    forks = [node for node in nodes if len(node.successors()) > 1 or node is start]
+    open_without = {node: _reachable([start], avoiding=node) for node in forks}
+    fork = max(
+        (node for node in forks if sources.isdisjoint(open_without[node])),
+        key=lambda node: len(open_without[node]),
+    )
+    starves = f"In graph {name}, the join into {join.target.name} could starve"
+    if again := sources & _reachable([join.target], avoiding=fork):
+        source = min(node.name for node in again)
+        raise ValueError(f"{starves}: a loop returns to {source} without passing {fork.name}.")
+    for slot, source in enumerate(join.sources):
+        if source is fork:
+            continue
+        bound = _bound_for(source, fork, nodes)
+        picked = [t for route in fork.routes if route.kind == "pick" for t in route.targets]
+        if not _is_bound(fork, bound) and bound.isdisjoint(picked):
+            raise ValueError(f"{starves}: a value that leaves {fork.name} may miss {source.name}.")
+        for successor in bound.intersection(fork.successors()):
+            join.leads_to.setdefault(successor, set()).add(slot)
+    fork.forks.append(join)
+
+
+def _bound_for(source: Node, fork: Node, nodes: list[Node]) -> set[Node]:
+    """The nodes from which a value goes on to `source`, whichever way each choice falls."""
+    before: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for successor in node.successors():
+            before[successor].append(node)
+    bound, queue = set(), [source]
+    for node in queue:
+        if node is not fork and node not in bound:
+            bound.add(node)
+            queue += before[node]
+    while doubtful := {n for n in bound if n is not source and not _is_bound(n, bound)}:
+        bound -= doubtful
+    return bound
+
+
+def _is_bound(node: Node, bound: set[Node]) -> bool:
+    # Two or more conditions are taken to cover all cases. If they do not, the run says so.
+    conditional = [route.targets[0] for route in node.routes if route.kind == "when"]
+    return (
+        (len(conditional) > 1 and bound.issuperset(conditional))
+        or any(join.target in bound for join in node.feeds)
+        or any(
+            bound.issuperset(route.targets) if route.choose else not bound.isdisjoint(route.targets)
+            for route in node.routes
+            if route.kind != "when"
+        )
+    )
+
+
+def _check_types(name: str, nodes: list[Node]) -> None:
+    routes = [route for node in nodes for route in node.routes]
+    mapped = {route.targets[0] for route in routes if route.kind == "map"}
+    for node in nodes:
+        gives: Any = node.workflow.output_type
+        if node in mapped:
+            gives = list[gives]
+        ways = [(join.target, list[gives], join.target.workflow.input_type) for join in node.feeds]
+        for route in node.routes:
+            for target in route.targets:
+                takes = target.workflow.input_type
+                many = list[takes] | tuple[takes, ...]  # type: ignore[valid-type]
+                ways.append((target, gives, many if route.kind == "map" else takes))
+        for target, given, takes in ways:
+            if not _can_match(given, takes):
+                raise ValueError(
+                    f"In graph {name}, the edge from {node.name} to {target.name} carries "
+                    f"{_show(given)}, but {target.name} needs {_show(takes)}."
+                )
+
+
+def _show(annotation: Any) -> str:
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+
+
+def _can_match(given: Any, taken: Any) -> bool:
+    return any(_overlap(a, b) for a in alternatives(given) for b in alternatives(taken))
+
+
+def _overlap(given: Any, taken: Any) -> bool:
+    """False only when no value can be of both types; what is not understood may match."""
+    if is_text(given) and is_text(taken):
+        return True
+    a, b = _class_of(given), _class_of(taken)
+    if a is None or b is None or (a, b) == (int, float):
+        return True
+    try:
+        if not issubclass(a, b) and not issubclass(b, a):
+            return False
+    except TypeError:  # a protocol
+        return True
+    if Literal in (get_origin(given), get_origin(taken)) or tuple in (a, b):
+        return True
+    pairs = zip(get_args(given), get_args(taken), strict=False)
+    return all(_can_match(inner, outer) for inner, outer in pairs)
+
+
+def _class_of(annotation: Any) -> type | None:
+    origin = get_origin(annotation) or annotation
+    if origin is Literal:
+        kinds = {type(value) for value in get_args(annotation)}
+        return kinds.pop() if len(kinds) == 1 else None
+    if is_typeddict(origin) or hasattr(origin, "__required_keys__"):
+        return dict
+    return origin if isinstance(origin, type) and origin is not Any else None

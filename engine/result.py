@@ -1,0 +1,22 @@
+"""How a run ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .checkpoint import Checkpoint
+from .requests import Pending
+
+Status = Literal["idle", "paused", "failed", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    status: Status
+    outputs: list[Any]
+    """The text of each `say` of this run, then the top workflow's return value unless None."""
+    pending: list[Pending]
+    checkpoint: Checkpoint
+    """Where to go on from, whatever the status."""
+    error: Exception | None = None

@@ -1,0 +1,272 @@
+"""One run: restore a checkpoint and check it, take answers and input, and go on until still.
+
+A host drives it in that order, and may give up before `accept` with nothing having happened:
+
+    await run.restore(...)          # replays with effects off; raises a Refusal
+    run.accept(run.read(answers), input)
+    result = await run.finish()
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .answers import Typed
+from .asks import OpenAsk
+from .caller import Caller
+from .catalog import Catalog
+from .checkpoint import Checkpoint, assemble, rows_of
+from .codec import Json
+from .errors import InvalidAnswer, PublicError, Refusal, WorkflowChanged, clip
+from .events import Event
+from .frames import Frame
+from .journal import Entry, Journal, is_open, written_order
+from .messages import Message, OpenTranscript
+from .requests import Pending
+from .result import Result, Status
+from .scheduler import Halt, Scheduler, Strand
+from .turns import Input, Turns
+
+if TYPE_CHECKING:
+    from .workflow import Workflow
+
+__all__ = ["Catalog", "Input", "Run", "as_answer"]
+
+
+def as_answer(messages: Sequence[Message], pending: Pending) -> Any:
+    """A plain user message, in the form in which it answers a request."""
+    text = Typed("\n".join(message.text for message in messages))
+    wants_messages = pending.answer_type in (list[Message], list[Message] | None)
+    return list(messages) if wants_messages else text
+
+
+class Run:
+    def __init__(
+        self,
+        workflow: Workflow,
+        checkpoint: Checkpoint,
+        catalog: Catalog,
+        *,
+        caller: Caller,
+        deps: Any = None,
+        options: Mapping[str, Any],
+        seed: str | None = None,
+        id_prefix: str = "call_",
+        clock: Callable[[], float] = time.time,
+        max_steps: int | None = None,
+    ) -> None:
+        self.workflow, self.catalog, self.caller = workflow, catalog, caller
+        self.deps, self.options, self.id_prefix, self.clock = deps, options, id_prefix, clock
+        self.seed = secrets.token_hex(12) if seed is None else seed
+        self.journal = Journal(rows_of(checkpoint))
+        self.transcript = OpenTranscript(checkpoint.transcript)
+        self.emit: Callable[[Event], None] | None = None
+        """Gets each event in the same instant in which the journal records its cause."""
+        self.on_commit: Callable[[], Awaitable[None]] | None = None
+        """Returns once all that `journal.drain()` would now give is durable."""
+        self.route: Callable[[list[Pending]], Pending | None] = lambda pending: None
+        """Picks the request, if any, that a message answers when it came along with answers."""
+        self.outputs: list[Any] = []
+        self.turns = Turns(self)
+        self.scheduler = Scheduler(self.turns.pause, replaying=False)
+        self.asks: dict[str, OpenAsk] = {}
+        """The open requests that the restore came upon."""
+        self.replayed: list[Frame] = []
+        self.stranded: set[str] = set()
+        """Turns whose code has changed, left as they are while another's request is withdrawn."""
+        self._steps_left, self._max_steps = max_steps, max_steps
+        self._withdrawing: Collection[str] = ()
+        self._mismatched: Entry | None = None
+        self._stopped: list[Exception | None] = []
+        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+
+    # What a host calls.
+
+    async def restore(
+        self,
+        *,
+        new_turn: bool = False,
+        resume: bool = False,
+        answering: Collection[str] = (),
+        withdraw: Collection[str] = (),
+    ) -> None:
+        """Replay every open turn up to its first unrecorded call.
+
+        A turn that failed or was cancelled is replayed if the run will `resume` or is `answering`
+        one of its requests, is ended by a `new_turn`, and is otherwise left for later.
+        """
+        self._withdrawing = withdraw
+        self.turns.sort_out(new_turn, resume, [*answering, *withdraw])
+        while True:
+            try:
+                return await self._replay()
+            except WorkflowChanged:
+                turn = self._mismatched
+                if turn is None or not withdraw:
+                    raise
+                await self.scheduler.close()
+                if ours := self.turns.open_ids(turn) & set(withdraw):
+                    self.journal.remove(turn)
+                    self._withdrawing = set(self._withdrawing) - ours
+                else:
+                    self.stranded.add(turn.address)
+
+    @property
+    def pending(self) -> list[Pending]:
+        """After `restore`: the requests that can be answered now."""
+        now = self.clock()
+        return _in_order([ask for ask in self.asks.values() if not _is_due(ask, now)])
+
+    def read(self, answers: Mapping[str, Any]) -> dict[str, Json]:
+        """Check a batch of answers whole, and return their stored forms. It changes nothing."""
+        now = self.clock()
+        for id in (*answers, *self._withdrawing):
+            if id not in self.asks or _is_due(self.asks[id], now):
+                why = "has timed out" if id in self.asks else "is not pending"
+                raise InvalidAnswer(f"The request {clip(id)} {why}.", id)
+            if id in answers and id in self._withdrawing:
+                raise InvalidAnswer(f"The request {id} cannot be answered and withdrawn.", id)
+        return {id: self.asks[id].read(given) for id, given in answers.items()}
+
+    def accept(self, answers: Mapping[str, Json], input: Input | None = None) -> None:
+        """Record answers, withdrawals, lapsed deadlines and new input. No code runs yet."""
+        now = self.clock()
+        settling = [
+            ask
+            for id, ask in self.asks.items()
+            if id in answers or id in self._withdrawing or _is_due(ask, now)
+        ]
+        if input is not None:
+            self.turns.queue(input, check=not answers)
+        for ask in sorted(settling, key=_order):
+            id = ask.entry.record["id"]
+            if id in answers:
+                ask.settle("answered", answers[id])
+            else:
+                ask.settle("withdrawn" if id in self._withdrawing else "timed_out")
+            self.turns.wake(ask.scope.book)
+        self._withdrawing = ()
+        if input is not None and not settling:
+            self.turns.begin_queued()
+
+    async def finish(self) -> Result:
+        await self._go_on()
+        # Answers go first: input that came with them has waited until their turns were still.
+        if not self._stopped and not self.turns.errors and self.turns.queued is not None:
+            await self._replay()
+            if not self._stopped:
+                self._take_queued()
+                await self._go_on()
+        self.turns.break_running()
+        pending = _in_order(self.turns.parked())
+        error = next(iter(self._stopped or self.turns.errors), None)
+        status: Status = "paused" if pending else "idle"
+        if error is not None or self._stopped:
+            status = "cancelled" if error is None else "failed"
+        return Result(status, self.outputs, pending, self.checkpoint(), error)
+
+    def stop(self, error: Exception | None = None) -> Halt:
+        """End the run as cancelled or, with an error, as failed. Finished steps are kept."""
+        self._stopped.append(error)
+        return Halt() if self.scheduler.replaying else self.scheduler.halt(None)
+
+    async def close(self) -> None:
+        await self.scheduler.close()
+
+    def checkpoint(self) -> Checkpoint:
+        return assemble(dict(self.journal.rows), self.transcript.upto(len(self.transcript)))
+
+    async def _replay(self) -> None:
+        turns = self.turns.to_replay()
+        self.asks, self.replayed, self._mismatched = {}, [], None
+        self.scheduler = scheduler = Scheduler(self.turns.pause, replaying=bool(turns))
+        if not turns:
+            return
+        for turn in turns:
+            scheduler.root.spawn(partial(self.turns.play, turn))
+        await scheduler.until_still()
+        for frame in self.replayed:
+            if changed := frame.check_replayed():
+                self._mismatched = frame.turn.entry
+                raise changed
+        self.replayed = []
+
+    async def _go_on(self) -> None:
+        try:
+            if not self._stopped:
+                self.scheduler.open_gate()
+                await self.scheduler.until_still()
+        finally:
+            await self.scheduler.close()
+
+    def _take_queued(self) -> None:
+        messages = self.turns.queued_messages()
+        if messages and (asked := self.route(self.pending)):
+            try:
+                answers = self.read({asked.id: as_answer(messages, asked)})
+            except InvalidAnswer:
+                pass  # too late to refuse it: as a turn of its own, it is at least not lost
+            else:
+                self.turns.drop_queued()
+                return self.accept(answers)
+        try:
+            self.turns.begin_queued()
+        except Refusal as error:
+            self.turns.drop_queued()
+            self.turns.errors.append(PublicError(str(error)))
+
+    # What the engine's own calls use.
+
+    async def commit(self, strand: Strand) -> None:
+        if self.on_commit is not None and not strand.over:
+            try:
+                await self.on_commit()
+            except Exception as error:
+                raise self.scheduler.halt(error) from None
+        elif self.scheduler.breathless():
+            await asyncio.sleep(0)
+        if strand.over:
+            raise Halt
+
+    def count_step(self) -> None:
+        if self._steps_left is not None:
+            self._steps_left -= 1
+            if self._steps_left < 0:
+                message = f"This turn reached its limit of {self._max_steps} steps (max_steps)."
+                raise self.stop(PublicError(message))
+
+    def emit_from_step(self, event: Event) -> None:
+        if self.emit is not None and threading.get_ident() != self._thread:
+            self._loop.call_soon_threadsafe(self.emit, event)
+        elif self.emit is not None:
+            self.emit(event)
+
+    def refuse(self, at: Frame | Entry, error: Refusal) -> Halt:
+        if not self.scheduler.over:
+            self._mismatched = at if isinstance(at, Entry) else at.turn.entry
+        return self.scheduler.halt(error)
+
+    def version_for(self, parent: Frame, entry: Entry) -> Workflow:
+        """The version of a sub-workflow with which its unfinished call began."""
+        try:
+            return self.catalog.exactly(entry.record["name"], entry.record["version"])
+        except WorkflowChanged as error:
+            raise self.refuse(parent, error) from None
+
+
+def _is_due(ask: OpenAsk, now: float) -> bool:
+    return bool(ask.entry.record.get("deadline", now + 1) <= now)
+
+
+def _order(ask: OpenAsk) -> tuple[list[int], str]:
+    return written_order(ask.entry.address), ask.entry.address
+
+
+def _in_order(asks: list[OpenAsk]) -> list[Pending]:
+    return [ask.pending() for ask in sorted(asks, key=_order) if is_open(ask.entry.record)]

@@ -1,0 +1,206 @@
+"""Steps: effects that run at least once, and never again after their commit."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import random
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from .blame import blame
+from .codec import annotations_of, rebuild_failure, record_failure
+from .errors import UsageError
+from .events import Phase, StepEvent
+from .frames import Scope, begin
+from .journal import Entry
+from .scheduler import Halt, Strand
+
+Seconds = float | timedelta
+
+# asyncio's own pool has as few as five threads, and name look-ups share it.
+_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="rejoinder-step")
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Try a failed step up to `times` more times, if it raised one of `on`.
+
+    The wait starts at about `delay` seconds and doubles up to `max_delay`, with jitter.
+    """
+
+    times: int = 3
+    delay: float = 0.1
+    max_delay: float = 30
+    on: type[Exception] | tuple[type[Exception], ...] = Exception
+
+    def __post_init__(self) -> None:
+        if min(self.times, self.delay, self.max_delay) < 0:
+            raise ValueError(f"No part of a retry can be negative: {self}.")
+
+
+running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
+
+
+def step_key() -> str:
+    """An idempotency key for the running step: the same on every attempt, on any replica."""
+    step = running_step.get()
+    if step is None:
+        raise UsageError("step_key() works only inside a function that ctx.step is running.")
+    return step.scope.book.turn.mint(step.address, step.name)
+
+
+def seconds(value: Seconds | None, what: str) -> float | None:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if number is not None and not 0 <= number < 1e10:
+        raise ValueError(f"The timeout of {what} is a number of seconds from 0, not {value!r}.")
+    return number
+
+
+class Step:
+    """One effect. Subclasses change what an attempt does and how its result is recorded."""
+
+    kind = "step"
+
+    def __init__(
+        self,
+        scope: Scope,
+        key: str,
+        fn: Callable[..., Any],
+        args: tuple[Any, ...],
+        retry: int | Retry | None = None,
+        timeout: Seconds | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise TypeError(
+                f"A step takes a function and its arguments, not a {type(fn).__name__}: "
+                "write ctx.step(fn, x) rather than ctx.step(fn(x))."
+            )
+        self.scope, self.key, self.fn, self.args = scope, key, fn, args
+        self.address = scope.address(key)
+        bound = list(args)
+        while isinstance(fn, partial):
+            bound = [*fn.args, *bound, *(x for pair in sorted(fn.keywords.items()) for x in pair)]
+            fn = fn.func
+        self.name = name if name is not None else getattr(fn, "__name__", type(fn).__name__)
+        self.retry = Retry(retry) if isinstance(retry, int) else retry
+        self.timeout = seconds(timeout, f"step {self.name}")
+        self.hints = annotations_of(fn)
+        self.print = self._fingerprint(bound)
+        self.entry = scope.recorded(key, self.kind, self.name, self.print)
+
+    def _fingerprint(self, values: list[Any]) -> str:
+        if not values:
+            return ""
+        frame = self.scope.frame
+        # Dependencies are live, even when they happen to be a dict.
+        stable = [None if value is frame.run.deps else value for value in values]
+        return frame.fingerprint(stable, tuple(self.hints.values()))
+
+    async def run(self) -> Any:
+        strand = await begin(self.scope, self.entry)
+        frame, cause = self.scope.frame, None
+        if (entry := self.entry) is None:
+            entry, cause = await self._perform(strand)
+        if "error" not in entry.record:
+            return frame.decode(entry.record["result"], self.hints.get("return"))
+        # Live code gets the failure as a restore will rebuild it, so that both take the same path.
+        error = rebuild_failure(entry.record["error"], frame.types, frame.run.transcript)
+        forget = partial(frame.run.journal.remove, entry)
+        raise blame(error, strand, forget, source=True) from cause
+
+    async def _perform(self, strand: Strand) -> tuple[Entry, Exception | None]:
+        frame, run = self.scope.frame, self.scope.frame.run
+        run.count_step()
+        await run.commit(strand)
+        self._report("started")
+        cause = None
+        try:
+            outcome = {"result": self.keep(await self._attempts(strand))}
+        except Exception as error:
+            if strand.over:
+                raise Halt from error
+            cause = error
+            self.give_up(retried=False)
+            outcome = {"error": record_failure(error, frame.types, run.transcript)}
+        except asyncio.CancelledError:
+            if not strand.over:
+                self.give_up(retried=False)
+            raise
+        entry = self.scope.record(self.key, self.kind, self.name, self.print, **outcome)
+        self._report("finished" if cause is None else "failed")
+        await run.commit(strand)
+        return entry, cause
+
+    async def _attempts(self, strand: Strand) -> Any:
+        retry, failures = self.retry, 0
+        while True:
+            try:
+                return await self._attempt_once(strand)
+            except Exception as error:
+                spent = retry is None or failures >= retry.times or not isinstance(error, retry.on)
+                if retry is None or spent or strand.over:
+                    raise
+            self.give_up(retried=True)
+            delay = min(retry.delay * 2 ** min(failures, 32), retry.max_delay)
+            failures += 1
+            await asyncio.sleep(delay * random.uniform(0.75, 1))
+            await self.scope.frame.run.commit(strand)  # every attempt is cleared by the host
+
+    async def _attempt_once(self, strand: Strand) -> Any:
+        scope, strand.scope = strand.scope, None
+        token = running_step.set(self)
+        try:
+            if self.timeout is None:
+                return await self.attempt()
+            return await self._within(self.timeout, self.attempt())
+        except (asyncio.CancelledError, SystemExit) as error:
+            task = asyncio.current_task()
+            if strand.over or (task is not None and task.cancelling()):
+                raise
+            raise RuntimeError(f"Step {self.name} raised {type(error).__name__}.") from error
+        finally:
+            running_step.reset(token)
+            strand.scope = scope
+
+    async def _within(self, limit: float, attempt: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(limit) as timer:
+                return await attempt
+        except TimeoutError:
+            if timer.expired():
+                raise TimeoutError(f"Step {self.name} took longer than {limit:g} s.") from None
+            raise
+
+    async def attempt(self) -> Any:
+        if inspect.iscoroutinefunction(self.fn):
+            return await self.fn(*self.args)
+        call = partial(copy_context().run, _call_in_thread, self.fn, self.args)
+        result = await asyncio.get_running_loop().run_in_executor(_THREADS, call)
+        return await result if inspect.isawaitable(result) else result
+
+    def keep(self, result: Any) -> Any:
+        """The stored form of a result."""
+        frame = self.scope.frame
+        where = f"the result of step {self.name} in {frame.path}"
+        return frame.encode(result, where, self.hints.get("return"))
+
+    def give_up(self, *, retried: bool) -> None:
+        """An attempt has failed."""
+
+    def _report(self, phase: Phase) -> None:
+        if self.kind == "step" and (emit := self.scope.frame.run.emit):
+            emit(StepEvent(self.scope.frame.path, self.address, self.name, phase))
+
+
+def _call_in_thread(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    try:
+        return fn(*args)
+    except StopIteration as error:  # a future cannot carry it, and would never finish
+        raise RuntimeError("A step raised StopIteration.") from error

@@ -1,0 +1,217 @@
+"""The top of the journal: each open turn, and input that waits to become one.
+
+A turn is `running`, `paused`, or `broken` by a failure or a cancel. One that returns is removed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from .answers import to_json_text
+from .asks import OpenAsk
+from .blame import undo_failure
+from .calls import invoke, report
+from .codec import encode
+from .context import as_reply
+from .errors import CheckpointUnreadable, RequestWithdrawn, WorkflowChanged
+from .frames import Frame, Turn, dump_caller
+from .inputs import as_messages, input_from
+from .journal import Entry, Record, is_open, written_order
+from .messages import Message, dump_message, load_message
+from .scheduler import Strand
+from .speech import Speech
+
+if TYPE_CHECKING:
+    from .run import Run
+
+_COUNT, _QUEUED = "turns", "input"
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """What begins a turn: new messages, after any `history` that the client brought along."""
+
+    messages: Sequence[Message] = ()
+    history: Sequence[Message] = ()
+    value: tuple[Any] | None = None
+    """The workflow's argument, where a program gave one that is not made from the messages."""
+
+    @classmethod
+    def of(cls, value: Any) -> Input:
+        messages = as_messages(value)
+        return cls(messages) if messages else cls(value=(value,))
+
+
+class Turns:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._journal = run.journal
+        self.errors: list[Exception] = []
+
+    def _entries(self) -> list[Entry]:
+        turns = [e for e in self._journal.root.children.values() if e.record["kind"] == "turn"]
+        return sorted(turns, key=lambda entry: written_order(entry.key)) if turns[1:] else turns
+
+    def open_ids(self, turn: Entry) -> set[str]:
+        below = f"{turn.address}/"
+        rows = self._journal.rows.items()
+        return {row["id"] for address, row in rows if is_open(row) and address.startswith(below)}
+
+    def sort_out(self, new_turn: bool, resume: bool, ids: Collection[str]) -> None:
+        for turn in self._entries():
+            if turn.record["status"] != "broken":
+                continue
+            if resume or (ids and not self.open_ids(turn).isdisjoint(ids)):
+                self._journal.amend(turn, status="running")
+            elif new_turn:
+                self._journal.remove(turn)
+
+    def to_replay(self) -> list[Entry]:
+        stranded = self._run.stranded
+        return [
+            e for e in self._entries() if e.record["status"] != "broken" and e.key not in stranded
+        ]
+
+    def wake(self, frame: Frame) -> None:
+        """A request of this frame's turn is settled, so the turn runs, as the version it now is."""
+        while frame.parent is not None:
+            frame = frame.parent
+        changes = {"status": "running", "seed": frame.turn.seed, "latest": None}
+        self._journal.amend(frame.entry, version=frame.workflow.version, **changes)
+
+    def pause(self, strand: Strand) -> None:
+        assert strand.scope is not None
+        turn = strand.scope.book.turn.entry
+        if turn.record["status"] != "paused":
+            self._journal.amend(turn, status="paused", seed=None)
+
+    def break_running(self) -> None:
+        for turn in self._entries():
+            if turn.record["status"] == "running":
+                self._journal.amend(turn, status="broken")
+
+    def parked(self) -> list[OpenAsk]:
+        """The requests of the turns that are paused, whether or not they got to park again."""
+        run, rows = self._run, self._journal.rows
+        asks = {ask.entry.address: ask for ask in (*run.asks.values(), *run.scheduler.root.asks)}
+        paused = {turn.key for turn in self._entries() if turn.record["status"] == "paused"}
+        return [ask for at, ask in asks.items() if at in rows and at.partition("/")[0] in paused]
+
+    # Input.
+
+    @property
+    def queued(self) -> Entry | None:
+        return self._journal.root.children.get(_QUEUED)
+
+    def queue(self, input: Input, *, check: bool) -> None:
+        run = self._run
+        if check and input.value is None:
+            input_from(list(input.messages), run.workflow.input_type)
+        earlier = self.queued.record if self.queued else {"history": [], "messages": []}
+        record: Record = {
+            "kind": "input",
+            "seed": run.seed,
+            "caller": dump_caller(run.caller),
+            "history": [
+                *earlier["history"],
+                *earlier["messages"],
+                *map(dump_message, input.history),
+            ],
+            "messages": [dump_message(message) for message in input.messages],
+        }
+        if input.value is not None:
+            record["value"] = self._encode(input.value[0])
+        self._journal.add(self._journal.root, _QUEUED, record)
+
+    def queued_messages(self, field: str = "messages") -> list[Message]:
+        assert self.queued is not None
+        try:
+            return [load_message(message) for message in self.queued.record[field]]
+        except (KeyError, TypeError, ValueError) as error:
+            raise CheckpointUnreadable("The checkpoint's waiting input is damaged.") from error
+
+    def drop_queued(self) -> None:
+        assert self.queued is not None
+        self._journal.remove(self.queued)
+
+    def begin_queued(self) -> None:
+        assert self.queued is not None
+        run, root, queued = self._run, self._journal.root, self.queued.record
+        for message in self.queued_messages("history"):
+            run.transcript.add(message, message.author, message.role == "assistant", "")
+        new = [run.transcript.add(m, m.author, False, "") for m in self.queued_messages()]
+        if "value" in queued:
+            value = queued["value"]
+        else:
+            value = self._encode(input_from(new, run.workflow.input_type))
+        count = root.children[_COUNT].record["count"] + 1 if _COUNT in root.children else 1
+        self.drop_queued()
+        self._journal.add(root, _COUNT, {"kind": "turns", "count": count})
+        record = {
+            "kind": "turn",
+            "name": run.workflow.name,
+            "version": run.workflow.version,
+            "status": "running",
+            "seed": queued["seed"],
+            "caller": queued["caller"],
+            "input": value,
+        }
+        entry = self._journal.add(root, str(count), record)
+        frame = Frame(run, Turn(entry, run.seed), run.workflow, entry, None)
+        report(frame, "started")
+        run.scheduler.root.spawn(partial(self._play_new, frame))
+
+    def _encode(self, value: Any) -> Any:
+        workflow, where = self._run.workflow, f"the input of {self._run.workflow.name}"
+        return encode(value, workflow._types, self._run.transcript, where=where)
+
+    # Running one.
+
+    async def play(self, entry: Entry, strand: Strand) -> None:
+        run, record = self._run, entry.record
+        try:
+            found = run.catalog.exactly(
+                record["name"], record["version"], or_later="latest" in record
+            )
+        except WorkflowChanged as error:
+            raise run.refuse(entry, error) from None
+        await self._play(Frame(run, Turn(entry, run.seed), found, entry, None), strand)
+
+    async def _play_new(self, frame: Frame, strand: Strand) -> None:
+        await strand.pass_gate()
+        await self._play(frame, strand)
+
+    async def _play(self, frame: Frame, strand: Strand) -> None:
+        strand.scope = None
+        value = frame.decode(frame.entry.record["input"])
+        try:
+            await invoke(frame, strand, value, partial(self._finish, frame))
+        except Exception as error:
+            if strand.over:
+                raise
+            if isinstance(error, RequestWithdrawn):
+                return self._journal.remove(frame.entry)
+            undo_failure(error, strand)
+            self._journal.amend(frame.entry, status="broken", seed=frame.turn.seed)
+            self.errors.append(error)
+
+    def _finish(self, frame: Frame, result: Any) -> None:
+        """Say the return value last, unless the client has heard it already."""
+        is_messages = isinstance(result, Message) or (isinstance(result, list) and result)
+        messages = as_messages(result) if is_messages else None
+        if messages is not None:
+            replies = [as_reply(message) for message in messages if not message.said]
+            outputs = [reply.text for reply in replies]
+        elif result is not None:
+            text = result if isinstance(result, str) else to_json_text(result)
+            replies, outputs = [as_reply(text)], [result]
+        else:
+            replies, outputs = [], []
+        for reply in replies:
+            Speech(frame, frame.entry.address, quiet=False).end(reply, even_if_empty=True)
+        self._run.outputs += outputs
+        self._journal.remove(frame.entry)
+        report(frame, "finished")

@@ -1,0 +1,238 @@
+"""A definition: code with a name and a version, and no state of any run."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypedDict, Unpack, overload
+
+from .caller import Caller
+from .checkpoint import Checkpoint
+from .codec import Types, annotations_of
+from .context import Context, Notify
+from .diagram import Edge, mermaid
+from .events import Event, StatusEvent
+from .frames import Frame
+from .inputs import adapter
+from .result import Result
+from .run import Catalog, Input, Run
+from .scheduler import Strand
+from .steps import Seconds
+
+Body = Callable[..., Awaitable[Any]]
+Allow = Iterable[Any] | Mapping[str, type]
+
+_NO_INPUT: Any = object()
+
+
+class RunOptions(TypedDict, total=False):
+    checkpoint: Checkpoint | None
+    answers: Mapping[str, Any] | None
+    """Answers by request id. The whole batch is checked before any is taken."""
+    withdraw: Iterable[str]
+    """Ids of requests that will not be answered."""
+    deps: Any
+    caller: Caller
+    options: Mapping[str, Any]
+    """What a client's request would bring: instructions, tools, sampling fields."""
+    versions: Iterable[Workflow]
+    """Older versions that the checkpoint's unfinished calls may need."""
+    seed: str | int
+    """Makes request ids and step keys repeatable. Random by default."""
+    cancel: asyncio.Event
+    """Set it to end the run as `cancelled`."""
+
+
+@dataclass(frozen=True, slots=True)
+class WorkflowTool:
+    """A workflow offered to an agent as a tool."""
+
+    workflow: Workflow
+    name: str
+    description: str
+    approval: bool | Callable[..., bool]
+    to: str | None
+    notify: Notify | None
+    timeout: Seconds | None
+
+
+class Workflow:
+    """`async def fn(ctx, value)`, made durable. Most are made by `@workflow` or `Graph.build`.
+
+    `allow` names types to store that no annotation declares. `parts` are sub-workflows that `fn`
+    reaches only indirectly, and `edges` the (source, target, label) between them in a diagram.
+    """
+
+    _transparent = False
+    """It only stands for a map in a graph: its calls are that graph's nodes."""
+
+    def __init__(
+        self,
+        fn: Body,
+        *,
+        name: str | None = None,
+        version: int = 1,
+        description: str | None = None,
+        allow: Allow = (),
+        parts: Iterable[Workflow] = (),
+        edges: Iterable[Edge] = (),
+    ) -> None:
+        self.name: str = name if name is not None else getattr(fn, "__name__", "")
+        if not isinstance(self.name, str) or not re.fullmatch(r"[^\s/:][^/:\r\n]*", self.name):
+            raise ValueError(f"A workflow needs a name without '/' or ':', not {self.name!r}.")
+        if type(version) is not int or version < 0:
+            raise ValueError(f"The version of {self.name} is a whole number, not {version!r}.")
+        self.version = version
+        self.description = (inspect.getdoc(fn) or "") if description is None else description
+        self.parts = tuple(parts)
+        self.edges = tuple(edges)
+        self._fn = fn
+        self._is_function = type(self) is Workflow
+        """As a graph's node, it shares the graph's state."""
+        self._parameter = _input_parameter(fn, self.name)
+        self._types = Types([fn], allow, lambda: [part._types for part in self.parts])
+
+    @cached_property
+    def input_type(self) -> Any:
+        return annotations_of(self._fn).get(self._parameter or "", Any)
+
+    @cached_property
+    def output_type(self) -> Any:
+        return annotations_of(self._fn).get("return", Any)
+
+    @cached_property
+    def _adapt(self) -> Callable[[Any], Any] | None:
+        return adapter(self.input_type)
+
+    def _enter(self, frame: Frame, strand: Strand, value: Any) -> Awaitable[Any]:
+        if self._parameter is None:
+            return self._fn(Context(frame))
+        return self._fn(Context(frame), self._adapt(value) if self._adapt else value)
+
+    async def run(self, input: Any = _NO_INPUT, **options: Unpack[RunOptions]) -> Result:
+        """Run until every turn has returned or paused, with no server and no store.
+
+        A checkpoint is restored and checked, answers are taken, and then `input` begins a new
+        turn. A checkpoint alone resumes what failed or was cancelled. A refusal raises
+        `InvalidAnswer`, `WorkflowChanged` or `CheckpointUnreadable`, and nothing has run.
+        """
+        return await drive(self, input, options)
+
+    async def stream(
+        self, input: Any = _NO_INPUT, **options: Unpack[RunOptions]
+    ) -> AsyncIterator[Event]:
+        """As `run`, yielding events as they happen. The last is a `StatusEvent`, with the result."""
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.create_task(drive(self, input, options, events.put_nowait))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while (event := await events.get()) is not None:
+                yield event
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+        result = task.result()
+        yield StatusEvent(self.name, "", result.status, result)
+
+    def as_tool(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool | Callable[..., bool] = False,
+        to: str | None = None,
+        notify: Notify | None = None,
+        timeout: Seconds | None = None,
+    ) -> WorkflowTool:
+        """Offer this workflow to an agent. It may pause inside."""
+        description = self.description if description is None else description
+        return WorkflowTool(self, name or self.name, description, approval, to, notify, timeout)
+
+    def to_mermaid(self) -> str:
+        return mermaid(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}, version {self.version}>"
+
+
+def _input_parameter(fn: Body, name: str) -> str | None:
+    usage = f"Workflow {name} must be written `async def {name}(ctx, value)`"
+    if not inspect.iscoroutinefunction(inspect.unwrap(fn)) and not inspect.iscoroutinefunction(fn):
+        raise TypeError(f"{usage}: it is not an async function.")
+    signature = inspect.signature(fn)
+    for count in (2, 1):
+        try:
+            names = list(signature.bind(*[None] * count).arguments)
+        except TypeError:
+            continue
+        return names[-1] if count == 2 else None
+    raise TypeError(f"{usage}: put several inputs into one model or dict.")
+
+
+@overload
+def workflow(fn: Body, /) -> Workflow: ...
+@overload
+def workflow(
+    *,
+    name: str | None = None,
+    version: int = 1,
+    description: str | None = None,
+    allow: Allow = (),
+    parts: Iterable[Workflow] = (),
+    edges: Iterable[Edge] = (),
+) -> Callable[[Body], Workflow]: ...
+def workflow(fn: Body | None = None, /, **options: Any) -> Workflow | Callable[[Body], Workflow]:
+    """Make `async def fn(ctx, value)` a workflow. The options are those of `Workflow`."""
+    return (lambda fn: Workflow(fn, **options)) if fn is None else Workflow(fn, **options)
+
+
+async def drive(
+    top: Workflow,
+    input: Any,
+    options: RunOptions,
+    emit: Callable[[Event], None] | None = None,
+    on_commit: Callable[[Run], Awaitable[None]] | None = None,
+) -> Result:
+    """One whole run in this process."""
+    if unknown := options.keys() - RunOptions.__optional_keys__:
+        raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
+    checkpoint, answers = options.get("checkpoint"), options.get("answers") or {}
+    if not isinstance(checkpoint, Checkpoint | None):
+        raise TypeError("checkpoint= takes a Checkpoint: read bytes with Checkpoint.loads.")
+    withdraw = list(options.get("withdraw", ()))
+    if input is _NO_INPUT and checkpoint is None and not answers and not withdraw:
+        input = None
+    run = Run(
+        top,
+        checkpoint or Checkpoint(),
+        Catalog([top, *options.get("versions", ())]),
+        caller=options.get("caller", Caller()),
+        deps=options.get("deps"),
+        options=options.get("options", {}),
+        seed=str(options["seed"]) if "seed" in options else None,
+    )
+    run.emit = emit
+    if on_commit is not None:
+        run.on_commit = lambda: on_commit(run)
+
+    async def watch(cancel: asyncio.Event) -> None:
+        await cancel.wait()
+        run.stop()
+
+    watcher = asyncio.create_task(watch(options["cancel"])) if "cancel" in options else None
+    try:
+        new = None if input is _NO_INPUT else Input.of(input)
+        resume = new is None and not answers and not withdraw
+        await run.restore(
+            new_turn=new is not None, resume=resume, answering=answers, withdraw=withdraw
+        )
+        run.accept(run.read(answers), new)
+        return await run.finish()
+    finally:
+        if watcher is not None:
+            watcher.cancel()
+        await run.close()
