@@ -2,9 +2,10 @@
 
 A store keeps three things, and understands none of their bytes:
 
-- **records**: maps from field to bytes, each changed by guarded atomic writes, and expiring whole.
-  A conversation is one record.
-- **logs**: append-only lists that belong to a record, are written with it, and expire by themselves.
+- **records**: maps from field to bytes, each changed by guarded atomic writes, and expiring
+  whole. A conversation is one record.
+- **logs**: append-only lists that belong to a record, are written with it, and expire by
+  themselves.
 - **indexes**: members ordered by a score. They are hints, outside any record's atomic write.
 
 Times are seconds since the epoch, by `Store.now`.
@@ -20,7 +21,7 @@ from typing import NamedTuple
 
 
 class StoreUnavailable(Exception):
-    """The store is down, full or read-only. A write that raised this may still have been applied."""
+    """The store is down, full or read-only. A write that raised this may yet have been applied."""
 
 
 class Key(NamedTuple):
@@ -36,14 +37,14 @@ class Expect(Enum):
 
 
 class Hint(NamedTuple):
-    index: str
+    index: str  # type: ignore[assignment]  # hides tuple.index
     member: str
     score: float
 
 
 class LogEntry(NamedTuple):
     position: int
-    """Chosen by the writer: above zero, and rising within a log."""
+    """Chosen by the writer: above zero, and rising within a log, or `write` raises ValueError."""
     data: bytes
 
 
@@ -61,10 +62,12 @@ class Write:
     expect: Mapping[str, bytes | Expect] = field(default_factory=dict)
     put: Mapping[str, bytes] = field(default_factory=dict)
     delete: Sequence[str] = ()
+    """A field that is also in `put` is put."""
     append: Append | None = None
     proof: str | None = None
     """A field of `put` whose value no other write gives it. If the field has that value already,
-    this write was applied before and its reply was lost: it succeeds, and changes nothing."""
+    this write was applied before and its reply was lost: it succeeds, and changes nothing.
+    Without a proof, a lost reply is `StoreUnavailable`."""
     keep_until: float | None = None
     """The record expires no sooner than this. An expiry only ever moves later."""
     hints: Sequence[Hint] = ()

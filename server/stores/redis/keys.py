@@ -1,0 +1,48 @@
+"""The names of keys. Escaping keeps text from closing a hash tag or acting as a pattern."""
+
+from __future__ import annotations
+
+import re
+from binascii import crc_hqx
+from urllib.parse import quote, unquote
+
+from ..base import Key
+
+SLOTS = 16384
+
+_UNSAFE = re.compile(r"[^\w.:/@-]+", re.ASCII)
+
+
+def _percent(match: re.Match[str]) -> str:
+    return quote(match[0], errors="surrogatepass")
+
+
+def _tenant(tenant: str) -> str:
+    return _UNSAFE.sub(_percent, tenant).replace(":", "%3A")
+
+
+def record_key(key: Key) -> str:
+    return f"rejoinder:{{{_tenant(key.tenant)}:{_UNSAFE.sub(_percent, key.name)}}}"
+
+
+def log_key(record: str, log: str) -> str:
+    return f"{record}:log:{_UNSAFE.sub(_percent, log)}"
+
+
+def index_key(index: str) -> str:
+    return f"rejoinder:index:{_UNSAFE.sub(_percent, index)}"
+
+
+def record_pattern(tenant: str | None) -> str:
+    return f"rejoinder:{{{'*' if tenant is None else _tenant(tenant)}:*}}"
+
+
+def parse_record_key(record: str) -> Key:
+    tenant, _, name = record.removeprefix("rejoinder:{").removesuffix("}").partition(":")
+    return Key(unquote(tenant, errors="surrogatepass"), unquote(name, errors="surrogatepass"))
+
+
+def slot(key: str) -> int:
+    """The Cluster slot of a key made here, whose hash tag, if it has one, is never empty."""
+    tag = key.partition("{")[2].partition("}")[0]
+    return crc_hqx((tag or key).encode(), 0) % SLOTS

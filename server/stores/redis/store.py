@@ -1,0 +1,233 @@
+"""A record is a hash, a log is a stream under the same hash tag, and an index is a sorted set."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from hashlib import sha1
+from importlib.resources import files
+
+from ..base import Hint, Key, LogEntry, Store, StoreUnavailable, Write
+from ..text import decode, encode
+from ..urls import Address, RedisURL
+from ..waiters import Waiters
+from .client import Client
+from .connection import Argument, Unreachable, pack
+from .keys import index_key, log_key, parse_record_key, record_key, record_pattern
+from .poller import Poller
+
+_SCRIPT = files(__package__).joinpath("write.lua").read_bytes()
+_SCRIPT_SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
+# Never written. In a Cluster, every process takes the time from the node that would hold it.
+_CLOCK_KEY = "rejoinder:clock"
+_CLOCK_SECONDS = 5.0
+_END_OF_TIME = 1e12
+
+
+class RedisStore(Store):
+    shared = True
+
+    def __init__(
+        self, url: RedisURL, *, wait_replicas: int, wait_aof: bool, readonly: bool
+    ) -> None:
+        self._client = Client(url, _SCRIPT, wait_replicas, wait_aof)
+        self._cluster = url.mode == "cluster"
+        self._wait_aof = wait_aof
+        self._readonly = readonly
+        self._on_proof = "rewrite" if self._client.waits else "return"
+        self._waiters: Waiters[str] = Waiters()
+        self._poller = Poller(self._client, cluster=self._cluster)
+        self._clock_offset = time.time() - time.monotonic()
+
+    async def open(self) -> list[str]:
+        try:
+            await self._client.open()
+            await self.ping()
+            await self._set_clock()
+            masters = self._client.topology.masters()
+            warnings = [warning for node in masters for warning in await self._examine(node)]
+        except BaseException:
+            await self.close()
+            raise
+        self._client.repeat(self._set_clock, _CLOCK_SECONDS)
+        return warnings
+
+    async def close(self) -> None:
+        await self._client.close()
+        await self._poller.close()
+        self._waiters.notify_all()
+
+    async def ping(self) -> None:
+        # Unlike PING, this fails while a Cluster is down.
+        await self._client.call(_CLOCK_KEY, pack("EXISTS", _CLOCK_KEY))
+
+    def now(self) -> float:
+        return time.monotonic() + self._clock_offset
+
+    async def read(self, key: Key, fields: Sequence[str]) -> list[bytes | None]:
+        if not fields:
+            return []
+        record = record_key(key)
+        values: list[bytes | None] = await self._client.call(record, pack("HMGET", record, *fields))
+        return values
+
+    async def fields(self, key: Key, prefix: str) -> list[str]:
+        record, start = record_key(key), encode(prefix)
+        names = await self._client.call(record, pack("HKEYS", record))
+        return [decode(name) for name in names if name.startswith(start)]
+
+    async def write(self, key: Key, write: Write) -> bool:
+        self._require_writable()
+        record = record_key(key)
+        put, append, hints = write.put, write.append, write.hints
+        if hints and self._cluster:
+            await self.hint(hints)
+            hints = ()
+
+        # write.lua gives the order.
+        keys = [record, log_key(record, append.log)] if append else [record]
+        values: list[Argument] = [
+            len(hints),
+            "" if write.proof is None else self._on_proof,
+            len(write.expect),
+            1 if append else 0,
+            len(put),
+            "" if write.keep_until is None else _milliseconds(write.keep_until),
+        ]
+        for index, member, score in hints:
+            keys.append(index_key(index))
+            values += (score, member)
+        if write.proof is not None:
+            values += (write.proof, put[write.proof])
+        for field, guard in write.expect.items():
+            values += (field, b"=" + guard if isinstance(guard, bytes) else guard.value)
+        if append:
+            position, data = append.entry
+            values += (f"{position}-0", data, _milliseconds(append.expires_at))
+        for pair in put.items():
+            values += pair
+        if write.delete:
+            values += [field for field in write.delete if field not in put]
+
+        command = pack("EVALSHA", _SCRIPT_SHA, len(keys), *keys, *values)
+        outcome: int = await self._client.call(
+            record, command, writes=True, once=write.proof is None
+        )
+        if append and outcome:
+            if outcome < 0:
+                raise ValueError(f"Position {position} is not past the end of log {append.log!r}.")
+            self._waiters.notify(keys[1])
+        return outcome > 0
+
+    async def erase(self, key: Key, logs: Sequence[str] = (), *, record: bool = True) -> None:
+        name = record_key(key)
+        keys = [log_key(name, log) for log in logs] + [name] * record
+        if keys:
+            await self._change("UNLINK", *keys)
+
+    async def keys(self, tenant: str | None = None) -> AsyncIterator[Key]:
+        seen: set[bytes] = set()  # SCAN may return a key twice.
+        for node in self._client.topology.masters():
+            cursor = None
+            while cursor != b"0":
+                scan = pack("SCAN", cursor or 0, "MATCH", record_pattern(tenant), "COUNT", 1000)
+                cursor, records = await self._client.call(node, scan)
+                for record in records:
+                    if record not in seen:
+                        seen.add(record)
+                        yield parse_record_key(record.decode())
+
+    async def read_log(
+        self, key: Key, log: str, after: int, *, limit: int = 64, wait: float = 0
+    ) -> list[LogEntry]:
+        stream, after = log_key(record_key(key), log), min(max(after, 0), 2**63 - 1)
+
+        async def read() -> list[LogEntry]:
+            command = pack("XRANGE", stream, after + 1, "+", "COUNT", limit)
+            entries = await self._client.call(stream, command) or ()
+            return [LogEntry(int(entry_id[:-2]), data) for entry_id, (_, data) in entries]
+
+        watch = partial(self._poller.watch, stream, after)
+        return await self._waiters.follow(stream, read, wait, watch)
+
+    async def hint(self, hints: Sequence[Hint]) -> None:
+        scored: dict[str, list[Argument]] = {}
+        for index, member, score in hints:
+            scored.setdefault(index_key(index), []).extend((score, member))
+        await asyncio.gather(*(self._change("ZADD", key, *rest) for key, rest in scored.items()))
+
+    async def unhint(self, index: str, members: Sequence[str]) -> None:
+        if members:
+            await self._change("ZREM", index_key(index), *members)
+
+    async def hinted(
+        self, index: str, low: float, high: float, *, limit: int, offset: int = 0
+    ) -> list[Hint]:
+        key = index_key(index)
+        reply = await self._client.call(
+            key, pack("ZRANGE", key, low, high, "BYSCORE", "LIMIT", offset, limit, "WITHSCORES")
+        )
+        scored = zip(reply[::2], reply[1::2], strict=True)
+        return [Hint(index, decode(member), float(score)) for member, score in scored]
+
+    async def count(self, index: str, low: float, high: float) -> int:
+        key = index_key(index)
+        return int(await self._client.call(key, pack("ZCOUNT", key, low, high)))
+
+    async def sweep(self) -> None:
+        """Redis frees what has expired by itself."""
+
+    async def _change(self, command: str, key: str, *arguments: Argument) -> None:
+        self._require_writable()
+        await self._client.call(key, pack(command, key, *arguments), writes=True)
+
+    def _require_writable(self) -> None:
+        if self._readonly:
+            raise StoreUnavailable("The store was opened read-only.")
+
+    async def _set_clock(self) -> None:
+        asked = time.monotonic()
+        seconds, microseconds = await self._client.call(_CLOCK_KEY, pack("TIME"))
+        answered = time.monotonic()
+        # Redis read its clock between those two moments. Moving the offset no further than that
+        # demands keeps a slow reply from disturbing it.
+        theirs = int(seconds) + int(microseconds) / 1e6
+        self._clock_offset = min(max(self._clock_offset, theirs - answered), theirs - asked)
+
+    async def _examine(self, node: Address) -> list[str]:
+        """Warn of a master's risky settings. They come from INFO, as hosts often disable CONFIG."""
+        if self._wait_aof:
+            try:
+                await self._client.call(node, pack("WAITAOF", 1, 0, 1))
+            except Unreachable:
+                raise
+            except StoreUnavailable as refusal:
+                raise StoreUnavailable(
+                    "Waiting for the append-only file needs Redis 7.2 or later, or Valkey, "
+                    f"with appendonly yes. {refusal}"
+                ) from None
+        try:
+            info = await self._client.call(node, pack("INFO", "memory", "persistence"))
+        except Unreachable:
+            raise
+        except StoreUnavailable:
+            return [f"Redis at {node} refuses INFO, so its eviction and persistence are unchecked."]
+        settings = dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
+        warnings = []
+        if (policy := settings.get("maxmemory_policy", "noeviction")) != "noeviction":
+            warnings.append(
+                f"Redis at {node} has maxmemory-policy {policy}, so it may evict conversations "
+                "when it is full; set it to noeviction."
+            )
+        if settings.get("aof_enabled") == "0":
+            warnings.append(
+                f"Redis at {node} has no append-only persistence, so a restart loses every turn "
+                "since its last snapshot, if it takes any; set appendonly yes."
+            )
+        return warnings
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(min(max(seconds, 0), _END_OF_TIME) * 1000) + 1
