@@ -14,6 +14,9 @@ from .errors import ApiError, quote
 # A parsed value takes some twenty times the memory of `[],`, so a bound on bytes is not enough.
 MAX_VALUES = 1_000_000
 
+# Converting a long integer takes quadratic time. Python bounds each one, and this their sum.
+_MAX_LONG_DIGITS = 1_000_000
+
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")  # read as signed: 1, -1, 0
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
@@ -86,15 +89,24 @@ def _check_size(body: bytes, max_depth: int, max_values: int) -> None:
 
 
 def _load_carefully(body: bytes) -> Any:
+    digits_left = _MAX_LONG_DIGITS
+
+    def integer(text: str) -> int:
+        nonlocal digits_left
+        if len(text) > 100 and (digits_left := digits_left - len(text)) < 0:
+            raise ValueError
+        return int(text)
+
     try:
         text = _decode(body, "utf-8")
-        return _mend(json.loads(text, parse_float=_finite, parse_constant=_finite))
+        value = json.loads(text, parse_int=integer, parse_float=_finite, parse_constant=_finite)
+        return _mend(value)
     except json.JSONDecodeError as error:
         problem = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         if near := error.doc[error.pos : error.pos + 30]:
             problem += f", near {quote(near)}"
     except ValueError:
-        problem = "an integer has more digits than can be read; send it as a string"
+        problem = "its integers have more digits than can be read; send them as strings"
     raise ApiError("invalid_json", f"The request body is not valid JSON: {problem}.")
 
 

@@ -35,6 +35,8 @@ from .fields import (
 
 _Object = dict[str, Any]
 
+_PARTS_PER_ITEM = 5  # on average, in a request with as many items as are allowed
+
 
 @dataclass(slots=True)
 class Item:
@@ -60,14 +62,28 @@ def parse_items(raw: Any, *, param: str, max_items: int) -> list[Item]:
         return [Item("message", wire, message=Message("user", raw))]
     if type(raw) is not list:
         raise invalid(param, "a string or a list of items", raw)
-    if len(raw) > max_items:
-        raise ApiError(
-            "request_too_large",
-            f"'{param}' has {len(raw):,} items, and the limit is {max_items:,}. Continue by "
-            "previous_response_id, or raise REJOINDER_MAX_ITEMS on the server.",
-            param=param,
-        )
+    for what, count, limit in (
+        ("items", len(raw), max_items),
+        ("content parts", sum(map(_count_parts, raw)), max_items * _PARTS_PER_ITEM),
+    ):
+        if count > limit:
+            raise ApiError(
+                "request_too_large",
+                f"'{param}' has {count:,} {what}, and the limit is {limit:,}. Continue by "
+                "previous_response_id, or raise REJOINDER_MAX_ITEMS on the server.",
+                param=param,
+            )
     return [_item(entry, f"{param}[{index}]") for index, entry in enumerate(raw)]
+
+
+def _count_parts(raw: Any) -> int:
+    if type(raw) is not dict:
+        return 0
+    count = 0
+    for name in ("content", "summary", "output"):
+        if type(parts := raw.get(name)) is list and (name != "output" or _are_parts(parts)):
+            count += len(parts)
+    return count
 
 
 def _item(raw: Any, at: str) -> Item:
@@ -123,7 +139,7 @@ def _message(raw: _Object, at: str) -> Item:
     return Item("message", wire, message=Message("assistant", parts))
 
 
-_THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
+_THOUGHTS = re.compile(r"(?:\s*+<think>.*?</think>)++\s*", re.DOTALL)
 
 
 def _without_thoughts(parts: list[Part]) -> tuple[list[Part], list[str]]:
@@ -131,17 +147,12 @@ def _without_thoughts(parts: list[Part]) -> tuple[list[Part], list[str]]:
     kept: list[Part] = []
     thoughts: list[str] = []
     for part in parts:
-        if type(part) is not Text or not (match := _THOUGHT.match(part.text)):
+        if type(part) is Text and (match := _THOUGHTS.match(part.text)):
+            thoughts.append(match[0].replace("<think>", "").replace("</think>", "").strip())
+            if rest := part.text[match.end() :]:
+                kept.append(Text(rest))
+        else:
             kept.append(part)
-            continue
-        found = []
-        while match:
-            found.append(match[1].strip())
-            end = match.end()
-            match = _THOUGHT.match(part.text, end)
-        thoughts.append("\n\n".join(found))
-        if rest := part.text[end:]:
-            kept.append(Text(rest))
     return kept, thoughts
 
 
@@ -190,7 +201,7 @@ def _function_output(raw: _Object, at: str) -> Item:
     if "output" not in raw:
         raise invalid(f"{at}.output", "the answer or the tool's result", None)
     output = raw["output"]
-    if not (type(output) is list and output and all(map(_is_part, output))):
+    if not (type(output) is list and _are_parts(output)):
         return _output(call_id, output)
     parts = _parts(output, f"{at}.output")
     text = "".join([part.text for part in parts if isinstance(part, Text | Declined)])
@@ -231,6 +242,10 @@ _READERS: dict[str, Callable[[_Object, str], Item]] = {
     "mcp_approval_request": _approval_request,
     "mcp_approval_response": _approval_response,
 }
+
+
+def _are_parts(output: list[Any]) -> bool:
+    return bool(output) and all(map(_is_part, output))
 
 
 def _is_part(value: Any) -> bool:

@@ -29,6 +29,7 @@ _Object = dict[str, Any]
 _Check = Callable[[Any, str], Any]
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+MAX_TOOLS = 2048
 TOOL_MODES = ("auto", "none", "required")
 VERBOSITIES = ("low", "medium", "high")
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -120,9 +121,16 @@ def _named(raw: Any, at: str) -> _Object:
     return {"type": "function", "name": _name(_function(raw, at).get("name"), f"{at}.name")}
 
 
+def _tool_list(value: Any, at: str) -> list[Any]:
+    if len(tools := array(value, at)) > MAX_TOOLS:
+        message = f"'{at}' has {len(tools):,} tools, and the limit is {MAX_TOOLS:,}."
+        raise ApiError("request_too_large", message, param=at)
+    return tools
+
+
 def _tools(value: Any, param: str) -> list[_Object]:
     tools: dict[str, _Object] = {}
-    for index, raw in enumerate(array(value, param)):
+    for index, raw in enumerate(_tool_list(value, param)):
         at = f"{param}[{index}]"
         tool = _named(raw, at) | _given(
             _function(raw, at), at, description=string, parameters=_schema, strict=boolean
@@ -139,7 +147,7 @@ def _tool_choice(value: Any, at: str) -> str | _Object:
     if value.get("type") != "allowed_tools":
         return _named(value, at)
     mode = choice(value.get("mode") or "auto", f"{at}.mode", TOOL_MODES)
-    listed = array(value.get("tools"), f"{at}.tools")
+    listed = _tool_list(value.get("tools"), f"{at}.tools")
     tools = [_named(raw, f"{at}.tools[{index}]") for index, raw in enumerate(listed)]
     return "none" if mode == "none" else {"type": "allowed_tools", "mode": mode, "tools": tools}
 

@@ -3,7 +3,9 @@
 python -m tests.fuzz.fuzz_request -max_total_time=600
 """
 
+import contextlib
 import json
+import random
 import sys
 import tempfile
 import zlib
@@ -15,7 +17,7 @@ with atheris.instrument_imports(include=["rejoinder.server.protocol"]):
     from rejoinder.server.protocol.errors import ApiError
     from rejoinder.server.protocol.parse import parse_json
 
-from tests.server.samples import ITEMS, REQUESTS, check_any_body
+from tests.server.samples import ITEMS, REQUESTS, check_any_body, places
 
 MAX_DEPTH = 4
 
@@ -47,10 +49,25 @@ def one_input(body):
     check_any_body(body, strictly=zlib.crc32(body) % 16 == 0)
 
 
+PIECES = [container[key] for container, key in places(REQUESTS)] + [None, -1, 2**70, "", [], {}]
+
+
+def mutate(body, max_size, seed):
+    """Half the time, graft one JSON value onto another: flipped bytes seldom leave valid JSON."""
+    pick = random.Random(seed).choice
+    if seed % 2:
+        with contextlib.suppress(ValueError, IndexError, RecursionError):
+            request = json.loads(body)
+            container, key = pick(list(places(request)))
+            container[key] = pick(PIECES)
+            return json.dumps(request).encode()[:max_size]
+    return atheris.Mutate(body, max_size)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as corpus:
         for number, request in enumerate([*REQUESTS, *({"input": [item]} for item in ITEMS)]):
             for encoding in ("utf-8", "utf-16"):
                 Path(corpus, f"{number}.{encoding}").write_text(json.dumps(request), encoding)
-        atheris.Setup([*sys.argv, corpus], one_input)
+        atheris.Setup([*sys.argv, corpus], one_input, custom_mutator=mutate)
         atheris.Fuzz()

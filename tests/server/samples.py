@@ -106,3 +106,11 @@ def check_any_body(body, *, strictly=True):
             assert load_message(orjson.loads(stored)) == item.message
         if strictly and item.kind != "reference":
             check_item({"id": "item_1", **item.wire})
+
+
+def places(value):
+    """Every (container, key) within a JSON value."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from places(value[key])

@@ -11,7 +11,16 @@ from rejoinder.engine.messages import File, Image, Message, Text, ToolCall, Tool
 from rejoinder.server.protocol.errors import ApiError
 from rejoinder.server.protocol.parse import Page, is_unknown_tool_error, parse_json, parse_page
 from rejoinder.server.protocol.response import render_page
-from tests.server.samples import ITEMS, REQUESTS, SCHEMA, TOOLS, check_any_body, parse, rendered
+from tests.server.samples import (
+    ITEMS,
+    REQUESTS,
+    SCHEMA,
+    TOOLS,
+    check_any_body,
+    parse,
+    places,
+    rendered,
+)
 from tests.support.strict import check_response
 
 
@@ -90,6 +99,14 @@ def test_a_flood_of_tiny_values_is_refused_but_commas_in_text_are_not(value):
 def test_too_many_items_are_refused_by_the_name_of_the_limit():
     assert len(parse({"input": ITEMS[:3]}, max_items=3).items) == 3
     assert "REJOINDER_MAX_ITEMS" in refusal({"input": ITEMS[:4]}, max_items=3).message
+
+
+def test_whatever_is_costly_to_read_is_bounded():
+    many_parts = {"input": [{"role": "user", "content": ["a"] * 8}] * 2}
+    assert "16 content parts" in refusal(many_parts, max_items=3).message
+    assert "2,049 tools" in refusal({"tools": [{"name": f"t{n}"} for n in range(2049)]}).message
+    assert "more digits" in refusal({"a": [10**4000] * 300}).message
+    assert answer(list(range(1000))).output == list(range(1000))
 
 
 def test_nulls_and_unknown_fields_are_as_if_left_out():
@@ -243,14 +260,6 @@ def test_paging():
 def test_the_samples_are_accepted_and_valid_when_sent_back(request_):
     parse(request_)
     check_any_body(json.dumps(request_).encode())
-
-
-def places(value):
-    """Every (container, key) within a JSON value."""
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
 
 
 WORDS = sorted({x for at, key in places(REQUESTS) for x in (key, at[key]) if isinstance(x, str)})
