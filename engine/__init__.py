@@ -1,5 +1,6 @@
 """Workflows, the journal, graphs and the codec. No HTTP, no store, no model."""
 
+from .answers import read_messages, read_yes_no
 from .caller import Caller
 from .checkpoint import Checkpoint
 from .context import Context
@@ -12,6 +13,7 @@ from .errors import (
     RequestWithdrawn,
     UsageError,
     WorkflowChanged,
+    clip,
 )
 from .events import (
     AnswerEvent,
@@ -73,6 +75,9 @@ __all__ = [
     "Workflow",
     "WorkflowChanged",
     "WorkflowTool",
+    "clip",
+    "read_messages",
+    "read_yes_no",
     "step_key",
     "workflow",
 ]

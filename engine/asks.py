@@ -57,7 +57,7 @@ class OpenAsk:
         )
 
     def read(self, given: Any) -> Json:
-        """The stored form of an answer. It changes nothing, so that a batch can be checked whole."""
+        """The stored form of an answer. It changes nothing, so a batch can be checked whole."""
         record, answer_type = self.entry.record, self.asking.answer_type
         try:
             value = parse_answer(given, answer_type)

@@ -10,7 +10,7 @@ from .errors import CheckpointUnreadable, clip
 from .journal import Record
 from .messages import Transcript, dump_message, load_message
 
-_NAMED = {"name": str, "print": str}
+_NAMED: dict[str, type] = {"name": str, "print": str}
 _FIELDS: dict[str, dict[str, type]] = {
     "turns": {"count": int},
     "input": {"seed": str, "caller": dict, "history": list, "messages": list},

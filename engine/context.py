@@ -165,8 +165,8 @@ class Context:
         scope = self._frame.enter()
         if not hasattr(child, "_enter"):
             raise TypeError(
-                f"ctx.call takes a workflow, not a {type(child).__name__}: decorate a function with "
-                "@workflow, and finish a Graph with .build()."
+                f"ctx.call takes a workflow, not a {type(child).__name__}: decorate a function "
+                "with @workflow, and finish a Graph with .build()."
             )
         return calls.Call(scope, child, value, on_request, quiet).run()
 

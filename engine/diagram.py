@@ -36,7 +36,7 @@ def _parts(workflow: Workflow) -> list[Workflow]:
         if hasattr(code, "co_names"):
             names += code.co_names  # type: ignore[union-attr]
             codes += code.co_consts  # type: ignore[union-attr]
-    values = [getattr(fn, "__globals__", {}).get(name) for name in names]
+    values: list[Any] = [getattr(fn, "__globals__", {}).get(name) for name in names]
     for cell in getattr(fn, "__closure__", None) or ():
         try:
             values.append(cell.cell_contents)

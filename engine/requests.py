@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict
 
@@ -47,7 +47,7 @@ class Request(BaseModel, Generic[A]):
         if (origin := generic["origin"]) is None:
             return
         bound = dict(zip(origin.__pydantic_generic_metadata__["parameters"], generic["args"]))  # noqa: B905
-        answer: Any = A if origin is Request else origin.__answer_type__  # type: ignore[misc]
+        answer: Any = A if origin is Request else cast(Any, origin).__answer_type__  # type: ignore[misc]
         if isinstance(answer, TypeVar):
             cls.__answer_type__ = bound.get(answer, answer)
         elif parameters := getattr(answer, "__parameters__", ()):

@@ -72,6 +72,8 @@ class Run:
         """Returns once all that `journal.drain()` would now give is durable."""
         self.route: Callable[[list[Pending]], Pending | None] = lambda pending: None
         """Picks the request, if any, that a message answers when it came along with answers."""
+        self.intercept: Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+        """Gets a description of each step and the means to perform it, and gives its result."""
         self.outputs: list[Any] = []
         self.turns = Turns(self)
         self.scheduler = Scheduler(self.turns.pause, replaying=False)

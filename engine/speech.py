@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterable, Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from .errors import UsageError
@@ -71,8 +72,11 @@ class Produce(Step):
 
     quiet = False
 
+    @cached_property
+    def speech(self) -> Speech:
+        return Speech(self.scope.frame, self.address, self.quiet)
+
     async def attempt(self) -> Message:
-        self.speech = Speech(self.scope.frame, self.address, self.quiet)
         message = await self.fn(self.speech.write, *self.args)
         if not isinstance(message, Message):
             raise TypeError(

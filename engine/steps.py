@@ -122,7 +122,12 @@ class Step:
         self._report("started")
         cause = None
         try:
-            outcome = {"result": self.keep(await self._attempts(strand))}
+            if run.intercept is None:
+                result = await self._attempts(strand)
+            else:
+                call = f"{self.kind} {self.name} in {frame.path} (at {self.address}, {self.print})"
+                result = await run.intercept(call, partial(self._attempts, strand))
+            outcome = {"result": self.keep(result)}
         except Exception as error:
             if strand.over:
                 raise Halt from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +27,7 @@ from .steps import Seconds
 Body = Callable[..., Awaitable[Any]]
 Allow = Iterable[Any] | Mapping[str, type]
 
-_NO_INPUT: Any = object()
+NO_INPUT: Any = object()
 
 
 class RunOptions(TypedDict, total=False):
@@ -43,6 +44,8 @@ class RunOptions(TypedDict, total=False):
     """Older versions that the checkpoint's unfinished calls may need."""
     seed: str | int
     """Makes request ids and step keys repeatable. Random by default."""
+    clock: Callable[[], float]
+    """The time by which requests lapse. `time.time` by default."""
     cancel: asyncio.Event
     """Set it to end the run as `cancelled`."""
 
@@ -81,6 +84,8 @@ class Workflow:
         parts: Iterable[Workflow] = (),
         edges: Iterable[Edge] = (),
     ) -> None:
+        if not callable(fn):
+            raise TypeError(f"A workflow is an async function, not {fn!r}. Name it with name=.")
         self.name: str = name if name is not None else getattr(fn, "__name__", "")
         if not isinstance(self.name, str) or not re.fullmatch(r"[^\s/:][^/:\r\n]*", self.name):
             raise ValueError(f"A workflow needs a name without '/' or ':', not {self.name!r}.")
@@ -93,12 +98,13 @@ class Workflow:
         self._fn = fn
         self._is_function = type(self) is Workflow
         """As a graph's node, it shares the graph's state."""
-        self._parameter = _input_parameter(fn, self.name)
+        self.input_name = _input_parameter(fn, self.name)
+        """The name of the parameter that takes its input; None if it takes none."""
         self._types = Types([fn], allow, lambda: [part._types for part in self.parts])
 
     @cached_property
     def input_type(self) -> Any:
-        return annotations_of(self._fn).get(self._parameter or "", Any)
+        return annotations_of(self._fn).get(self.input_name or "", Any)
 
     @cached_property
     def output_type(self) -> Any:
@@ -109,11 +115,11 @@ class Workflow:
         return adapter(self.input_type)
 
     def _enter(self, frame: Frame, strand: Strand, value: Any) -> Awaitable[Any]:
-        if self._parameter is None:
+        if self.input_name is None:
             return self._fn(Context(frame))
         return self._fn(Context(frame), self._adapt(value) if self._adapt else value)
 
-    async def run(self, input: Any = _NO_INPUT, **options: Unpack[RunOptions]) -> Result:
+    async def run(self, input: Any = NO_INPUT, **options: Unpack[RunOptions]) -> Result:
         """Run until every turn has returned or paused, with no server and no store.
 
         A checkpoint is restored and checked, answers are taken, and then `input` begins a new
@@ -123,11 +129,15 @@ class Workflow:
         return await drive(self, input, options)
 
     async def stream(
-        self, input: Any = _NO_INPUT, **options: Unpack[RunOptions]
+        self, input: Any = NO_INPUT, **options: Unpack[RunOptions]
     ) -> AsyncIterator[Event]:
-        """As `run`, yielding events as they happen. The last is a `StatusEvent`, with the result."""
+        """As `run`, yielding events as they happen. The last, a `StatusEvent`, has the result."""
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        task = asyncio.create_task(drive(self, input, options, events.put_nowait))
+
+        def listen(run: Run) -> None:
+            run.emit = events.put_nowait
+
+        task = asyncio.create_task(drive(self, input, options, listen))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             while (event := await events.get()) is not None:
@@ -161,7 +171,7 @@ class Workflow:
 
 def _input_parameter(fn: Body, name: str) -> str | None:
     usage = f"Workflow {name} must be written `async def {name}(ctx, value)`"
-    if not inspect.iscoroutinefunction(inspect.unwrap(fn)) and not inspect.iscoroutinefunction(fn):
+    if not any(map(inspect.iscoroutinefunction, (fn, inspect.unwrap(fn), type(fn).__call__))):
         raise TypeError(f"{usage}: it is not an async function.")
     signature = inspect.signature(fn)
     for count in (2, 1):
@@ -194,30 +204,35 @@ async def drive(
     top: Workflow,
     input: Any,
     options: RunOptions,
-    emit: Callable[[Event], None] | None = None,
-    on_commit: Callable[[Run], Awaitable[None]] | None = None,
+    prepare: Callable[[Run], None] | None = None,
+    *,
+    takeover: bool = False,
 ) -> Result:
-    """One whole run in this process."""
+    """One whole run in this process. A `takeover` goes on after a crash, and resumes no failure."""
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     checkpoint, answers = options.get("checkpoint"), options.get("answers") or {}
     if not isinstance(checkpoint, Checkpoint | None):
         raise TypeError("checkpoint= takes a Checkpoint: read bytes with Checkpoint.loads.")
-    withdraw = list(options.get("withdraw", ()))
-    if input is _NO_INPUT and checkpoint is None and not answers and not withdraw:
+    if not isinstance(answers, Mapping):
+        raise TypeError("answers= takes a mapping from the id of each request to its answer.")
+    ids = options.get("withdraw", ())
+    withdraw = [ids] if isinstance(ids, str) else list(ids)
+    if input is NO_INPUT and checkpoint is None and not answers and not withdraw:
         input = None
+    catalog = Catalog([top, *options.get("versions", ())])
     run = Run(
-        top,
+        catalog.latest(top.name) or top,
         checkpoint or Checkpoint(),
-        Catalog([top, *options.get("versions", ())]),
+        catalog,
         caller=options.get("caller", Caller()),
         deps=options.get("deps"),
         options=options.get("options", {}),
         seed=str(options["seed"]) if "seed" in options else None,
+        clock=options.get("clock", time.time),
     )
-    run.emit = emit
-    if on_commit is not None:
-        run.on_commit = lambda: on_commit(run)
+    if prepare is not None:
+        prepare(run)
 
     async def watch(cancel: asyncio.Event) -> None:
         await cancel.wait()
@@ -225,8 +240,8 @@ async def drive(
 
     watcher = asyncio.create_task(watch(options["cancel"])) if "cancel" in options else None
     try:
-        new = None if input is _NO_INPUT else Input.of(input)
-        resume = new is None and not answers and not withdraw
+        new = None if input is NO_INPUT else Input.of(input)
+        resume = new is None and not (answers or withdraw or takeover)
         await run.restore(
             new_turn=new is not None, resume=resume, answering=answers, withdraw=withdraw
         )

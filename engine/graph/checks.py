@@ -41,8 +41,8 @@ def _tie(name: str, join: Join, nodes: list[Node]) -> None:
     )
     starves = f"In graph {name}, the join into {join.target.name} could starve"
     if again := sources & _reachable([join.target], avoiding=fork):
-        source = min(node.name for node in again)
-        raise ValueError(f"{starves}: a loop returns to {source} without passing {fork.name}.")
+        first = min(node.name for node in again)
+        raise ValueError(f"{starves}: a loop returns to {first} without passing {fork.name}.")
     for slot, source in enumerate(join.sources):
         if source is fork:
             continue

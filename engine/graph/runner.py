@@ -174,8 +174,8 @@ class _GraphRun:
                 ways.append((target, each))
         if depth >= self.graph._max_steps and (ways or node.feeds or node.forks):
             raise RuntimeError(
-                f"Graph {outer.path} reached max_steps={depth} at {node.name}. End the loop sooner, "
-                "or raise max_steps."
+                f"Graph {outer.path} reached max_steps={depth} at {node.name}. End the loop "
+                "sooner, or raise max_steps."
             )
         for join in node.feeds:
             if join not in node.forks:
