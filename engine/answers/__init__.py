@@ -1,4 +1,4 @@
-"""The border with people and clients: what they send becomes typed values, and values plain JSON."""
+"""What people and clients send, read as typed values; and values, shown to them as plain JSON."""
 
 from .messages import read_messages
 from .parse import Typed, answer_schema, parse_answer, parse_input, takes_text

@@ -163,7 +163,8 @@ def _fit(value: Any, option: Option, place: Place) -> Any:
         if len(arguments) != len(value):
             raise ValueError(f"expected {len(arguments)} items, not {len(value)}")
         items = [fit(each, arguments[n], (*place, n)) for n, each in enumerate(value)]
-        return type(value)(items) if type(value) in (tuple, set, frozenset) else items
+        same: Any = type(value)
+        return same(items) if same in (tuple, set, frozenset) else items
     return value
 
 

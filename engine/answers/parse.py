@@ -41,9 +41,8 @@ class Typed:
 
 def parse_answer(given: Any, annotation: Any) -> Any:
     """The answer as a value of the annotated type. Raises `InvalidAnswer`, and nothing else."""
-    if annotation is str and type(text := getattr(given, "value", given)) is str:
-        if text is given or type(given) is Typed:
-            return text
+    if annotation is str and type(text := given.value if type(given) is Typed else given) is str:
+        return text
     try:
         if isinstance(given, Typed):
             return _from_client(given.value, annotation)
@@ -51,7 +50,7 @@ def parse_answer(given: Any, annotation: Any) -> Any:
     except Exception as error:
         reason, field = _explain(error)
         cause = None if isinstance(error, ValueError) else error
-        raise InvalidAnswer(f"The answer does not fit: {reason}.", field=field) from cause
+        raise InvalidAnswer(f"{reason}.", field=field) from cause
 
 
 def parse_input(text: str, annotation: Any) -> Any:
@@ -191,9 +190,9 @@ def _place_in(value: Any, steps: tuple[str | int, ...], missing: bool) -> tuple[
     """Pydantic's location, less the names of union members, which the sender never wrote."""
     place = []
     for step in steps:
-        if isinstance(value, dict | list | tuple):
+        if type(value) in (dict, list, tuple):
             with suppress(LookupError, TypeError):
-                value = value[step]  # type: ignore[call-overload]
+                value = value[step]
                 place.append(step)
     return (*place, steps[-1]) if missing else tuple(place)
 

@@ -7,12 +7,12 @@ same hint, gives that class back.
 from __future__ import annotations
 
 import ast
-import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, get_args
 from uuid import UUID
 from weakref import WeakSet, WeakValueDictionary
@@ -30,6 +30,7 @@ _PLAIN = (bool, int, float, str, bytes, list, tuple, set, frozenset, dict, objec
 _TYPE_ARGUMENTS: dict[str, Any] = {
     cls.__name__: cls for cls in (*_PLAIN, date, datetime, time, timedelta, Decimal, UUID)
 }
+_GENERIC_NAME = re.compile(r"(?!.*\b\d)[\w\[\], |.]{1,500}\]")
 _HINTS_KEPT = 512
 
 
@@ -89,6 +90,8 @@ class _Definition:
         self._renamed = {c: name for name, c in allow.items()} if isinstance(allow, Mapping) else {}
         self._hints: dict[Any, _Table] = {}
         self.met: WeakSet[type] = WeakSet()
+        """Classes seen in a hint or in stored data, which the code may now pass on."""
+        self.sought: WeakSet[type] = WeakSet()
 
     @cached_property
     def references(self) -> References:
@@ -107,7 +110,7 @@ class _Definition:
     @cached_property
     def declared(self) -> _Table:
         code = self.references
-        requests = [cls for cls in code.classes if hasattr(cls, "__answer_type__")]
+        requests = [cls for cls in code.classes if _answer_type(cls) is not None]
         return self._closure([self._allow, code.annotations, requests], code.unresolved)
 
     @cached_property
@@ -150,7 +153,7 @@ class _Definition:
             typed_dict = issubclass(cls, dict) and hasattr(cls, "__required_keys__")
             if cls in seen or cls in _BUILT_IN or cls is Message:
                 continue
-            inner = [*classes_in(arguments), *classes_in(getattr(cls, "__answer_type__", None))]
+            inner = [*classes_in(arguments), *classes_in(_answer_type(cls))]
             if (kind_of(cls) or typed_dict) and not _is_root(origin):
                 seen.add(cls)
                 fields, missing = field_annotations(cls)
@@ -169,6 +172,10 @@ class _Definition:
         return table
 
 
+def _answer_type(cls: type) -> Any:
+    return getattr(cls, "__answer_type__", None) if kind_of(cls) == "model" else None
+
+
 def _is_root(cls: type) -> bool:
     """Whether declaring it would declare every model, enum or request in the process."""
     base_module = cls.__module__ in ("enum", "pydantic.main", "pydantic.root_model")
@@ -177,18 +184,18 @@ def _is_root(cls: type) -> bool:
     return bare or is_engine_class(cls, "Request")
 
 
-def _subclasses(cls: type) -> Iterator[type]:
-    for subclass in type.__subclasses__(cls):
+def _subclasses(cls: Any) -> Iterator[type]:
+    for subclass in cls.__subclasses__():
         if generic_parts(subclass)[1]:  # `Page[int]` exists only once somebody has written it.
             yield from _subclasses(subclass)
         elif "__slots__" in vars(subclass) or not _replaced_by_slots(subclass, cls):
             yield subclass
 
 
-def _replaced_by_slots(cls: type, base: type) -> bool:
+def _replaced_by_slots(cls: type, base: Any) -> bool:
     """`dataclass(slots=True)` makes a second class, and the first lingers until it is collected."""
     fields = vars(cls).get("__dataclass_fields__")
-    others = (vars(other) for other in type.__subclasses__(base) if other is not cls)
+    others = (vars(other) for other in base.__subclasses__() if other is not cls)
     return fields is not None and any(o.get("__dataclass_fields__") is fields for o in others)
 
 
@@ -221,16 +228,20 @@ class Scope:
         """The name of a class that annotations declare, whatever this process has done so far."""
         if cls in _BUILT_IN:
             return _BUILT_IN[cls]
-        tables = [*(table for layer in self._layers for table in layer.tables[:2]), self._hinted]
+        tables = self._declaring()
         for table in tables:
             if cls in table.names:
                 return table.names[cls]
-        below = any(base in table.names for base in cls.__mro__[1:] for table in tables)
-        if below and not self._layers[0].references.made_by_running(cls):
+        # It may be a subclass that was defined after the tables were made.
+        sought = self._layers[0].sought
+        if cls not in sought and any(base in t.names for base in cls.__mro__ for t in tables):
+            sought.add(cls)
             self._refresh()
-            tables = [*(t for layer in self._layers for t in layer.tables[:2]), self._hinted]
-            return next((table.names[cls] for table in tables if cls in table.names), None)
+            return self.declared_name(cls)
         return None
+
+    def _declaring(self) -> list[_Table]:
+        return [*(table for layer in self._layers for table in layer.tables[:2]), self._hinted]
 
     def name_for_writing(self, cls: type) -> str:
         if cls not in self._written:
@@ -250,7 +261,7 @@ class Scope:
         origin, arguments = generic_parts(cls)
         if cls in self._hinted.names:
             self._meet(self._hinted.names)
-        if arguments and not any(cls in table.names for table in self._tables()):
+        if arguments and not any(cls in table.names for table in self._declaring()):
             self.name_for_writing(origin)
             return wire_name(cls, lambda each: None if each is cls else self._argument_name(each))
         if name := self.declared_name(cls):
@@ -261,8 +272,8 @@ class Scope:
         raise NotAllowed(f"no annotation declares it. {_how_to_allow(cls.__name__)}")
 
     def _argument_name(self, cls: type) -> str | None:
-        plain = cls is Message or not kind_of(cls) or generic_parts(cls)[1]
-        return None if plain else self.declared_name(cls)
+        plain = cls is Message or not kind_of(cls)
+        return None if plain else self.name_for_writing(cls)
 
     def class_for_reading(self, name: str) -> type:
         if name not in self._read:
@@ -291,7 +302,7 @@ class Scope:
         for table in self._tables():
             if name in table.classes:
                 return table.classes[name]
-        if name.endswith("]") and len(name) < 500:
+        if _GENERIC_NAME.fullmatch(name):
             try:
                 model = self._parametrise(ast.parse(name, mode="eval").body)
             except Exception:  # Whatever is wrong with it, it names no class.
@@ -311,7 +322,7 @@ class Scope:
             case ast.Tuple(items):
                 return tuple(map(self._parametrise, items))
             case ast.BinOp(left, ast.BitOr(), right):
-                return reduce(operator.or_, map(self._parametrise, (left, right)))
+                return self._parametrise(left) | self._parametrise(right)
             case ast.Subscript(generic, arguments):
                 return self._parametrise(generic)[self._parametrise(arguments)]
         raise ValueError("not a type")

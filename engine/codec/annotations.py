@@ -30,6 +30,11 @@ T = TypeVar("T")
 _CACHE = "__rejoinder_annotations__"
 
 
+def per_class(build: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Bounded, because a class defined inside a workflow is a new one on every run."""
+    return lru_cache(4096)(build)
+
+
 def per_annotation(build: Callable[[Any], T]) -> Callable[[Any], T]:
     """Cache a function of an annotation, which need not be hashable."""
     cached = lru_cache(1024)(lambda annotation, _spelling: build(annotation))
@@ -129,6 +134,7 @@ class _Names(ChainMap[str, Any]):
     def __init__(self, local: dict[str, Any], module: dict[str, Any], owner: object) -> None:
         parameters = {each.__name__: each for each in getattr(owner, "__type_params__", ())}
         super().__init__(parameters, local, module, vars(builtins))
+        self._module = module
         self.missing: set[str] = set()
 
     def __missing__(self, name: str) -> Any:
@@ -148,7 +154,7 @@ class _Names(ChainMap[str, Any]):
     def _resolve_nested(self, annotation: Any) -> Any:
         holder = SimpleNamespace(__annotations__={"it": annotation})
         local: Mapping[str, Any] = {name: self[name] for name in _quoted_names(annotation)}
-        return get_type_hints(holder, self.maps[2], local, include_extras=True)["it"]
+        return get_type_hints(holder, self._module, local, include_extras=True)["it"]
 
 
 @lru_cache(4096)

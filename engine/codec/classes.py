@@ -9,11 +9,10 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
+from collections import deque
 from collections.abc import Callable
-from datetime import date, time, timedelta
-from decimal import Decimal
 from enum import Enum
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import PurePath
 from types import NoneType, UnionType
@@ -21,6 +20,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import AnyUrl, BaseModel
 from pydantic_core import PydanticUndefined
+
+from .annotations import per_class
 
 Kind = Literal["enum", "model", "dataclass", "named tuple", "text"]
 State = dict[str, Any]
@@ -31,8 +32,7 @@ REQUIRED: Any = dataclasses.MISSING
 # `str()` of these says everything about them.
 _TEXT = (PurePath, AnyUrl, IPv4Address, IPv6Address, IPv4Network, IPv6Network)
 # A dataclass built on one of these keeps some of its value outside its attributes.
-_OPAQUE = (dict, list, set, frozenset, tuple, str, bytes, int, float, BaseException)
-_OPAQUE_VALUES = (date, time, timedelta, Decimal)
+_OPAQUE = (dict, list, set, frozenset, tuple, deque, str, bytes, int, float, BaseException)
 
 
 class Field(NamedTuple):
@@ -45,8 +45,10 @@ class Field(NamedTuple):
         return self.default is REQUIRED and self.factory is None and not self.may_be_absent
 
 
-@lru_cache(4096)
-def kind_of(cls: type) -> Kind | None:
+@per_class
+def kind_of(cls: Any) -> Kind | None:
+    if not isinstance(cls, type):
+        return None
     if issubclass(cls, Enum):
         return "enum"
     if BaseModel in cls.__mro__:
@@ -55,7 +57,7 @@ def kind_of(cls: type) -> Kind | None:
         return "text"
     if issubclass(cls, tuple) and hasattr(cls, "_field_defaults"):
         return "named tuple"
-    if dataclasses.is_dataclass(cls) and not issubclass(cls, _OPAQUE + _OPAQUE_VALUES):
+    if dataclasses.is_dataclass(cls) and not issubclass(cls, _OPAQUE):
         return "dataclass"
     return None
 
@@ -87,7 +89,7 @@ def wire_name(annotation: Any, rename: Callable[[type], str | None] = lambda _: 
     return "..." if annotation is ... else str(getattr(annotation, "__name__", None))
 
 
-@lru_cache(4096)
+@per_class
 def fields_of(cls: Any) -> dict[str, Field]:
     kind = kind_of(cls)
     if kind == "model":
@@ -96,7 +98,7 @@ def fields_of(cls: Any) -> dict[str, Field]:
         return {name: Field(cls._field_defaults.get(name, REQUIRED)) for name in cls._fields}
     fields = {}
     for field in dataclasses.fields(cls):
-        factory = None if field.default_factory is REQUIRED else field.default_factory
+        factory: Any = None if field.default_factory is REQUIRED else field.default_factory
         if type(field.default).__name__ == "FieldInfo":  # In a pydantic dataclass.
             fields[field.name] = _model_field(field.default)
         else:

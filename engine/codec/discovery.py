@@ -86,8 +86,6 @@ class References:
 
     def _instance(self, item: Any) -> None:
         part = inspect.getattr_static(item, "_types", None)
-        if type(part) is MemberDescriptorType or _is_engine(getattr(part, "__module__", "")):
-            part = getattr(item, "_types", None)
         if type(part) is self._part_type:
             self.parts.append(part)
             return

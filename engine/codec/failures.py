@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from types import BuiltinFunctionType, MemberDescriptorType
-from typing import Any
+from typing import Any, cast
 
 from pydantic_core import PydanticCustomError, ValidationError
 
@@ -127,7 +127,7 @@ def _rebuild(data: Json, types: Types, transcript: Transcript) -> Exception:
             if start == 0 and str(plain) == record["text"]:
                 return plain
         with suppress(Exception):
-            error = _make(_stand_in(cls, lineage[0]), record)
+            error = _make(_stand_in(cast(Any, cls), lineage[0]), record)
             vars(error)[_TEXT] = record["text"]
             return error
         if plain is not None:  # The class allows no subclasses, and being caught matters most.
@@ -156,7 +156,7 @@ def _find(lineage: list[tuple[str, str]], types: Types) -> type[Exception] | Non
 
 
 @lru_cache(256)
-def _stand_in(base: type[Exception], recorded: tuple[str, str]) -> type[Exception]:
+def _stand_in(base: Any, recorded: tuple[str, str]) -> type[Exception]:
     """A subclass that has the recorded name and prints the recorded text."""
 
     def text(self: Exception) -> str:

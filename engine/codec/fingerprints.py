@@ -85,12 +85,10 @@ class _Essence(Writer):
             default = _made_by(field.factory)
         if default is REQUIRED or type(default) is not type(value):
             return False
+        if mutable and not unset and value != default:  # Spares writing a large value twice.
+            return False
         try:
-            return (
-                value is default
-                or (value == default and self.write(value, 0) == self.write(default, 0))
-                or (unset and self.write(value, 0) == self.write(default, 0))
-            )
+            return canonical(self.write(value, 0)) == canonical(self.write(default, 0))
         except Refused:
             return False
 
