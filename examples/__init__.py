@@ -1,0 +1,1 @@
+"""Small, complete apps. `rejoinder demo` serves them all; `rejoinder serve FILE` serves one."""

@@ -1,0 +1,40 @@
+"""Agents, their models and tools, and five ways for them to work together."""
+
+from .agent import Agent
+from .mcp import MCP
+from .models import Model, ModelError, Prompt, Reply, ToolSpec
+from .openai_chat import OpenAIChat
+from .openai_responses import OpenAIResponses
+from .patterns.concurrent import concurrent
+from .patterns.group_chat import group_chat
+from .patterns.handoff import handoff
+from .patterns.magentic import magentic
+from .patterns.sequential import sequential
+from .requests import Approval, HandoffUserInput, OutputReview, PlanReview, Review, ToolApproval
+from .toolbox import Transfer
+from .tools import tool
+
+__all__ = [
+    "MCP",
+    "Agent",
+    "Approval",
+    "HandoffUserInput",
+    "Model",
+    "ModelError",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "OutputReview",
+    "PlanReview",
+    "Prompt",
+    "Reply",
+    "Review",
+    "ToolApproval",
+    "ToolSpec",
+    "Transfer",
+    "concurrent",
+    "group_chat",
+    "handoff",
+    "magentic",
+    "sequential",
+    "tool",
+]

@@ -1,0 +1,69 @@
+"""How the fields of a client's request join an agent's own instructions, tools and settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from rejoinder.engine import PublicError, clip
+
+from .models import Prompt, ToolSpec
+from .views import tool_calls
+
+_STEERING = ("instructions", "tools", "tool_choice")
+
+
+def with_options(prompt: Prompt, options: Mapping[str, Any], *, trusted: bool) -> Prompt:
+    asked = {k: v for k, v in options.items() if v is not None and (trusted or k not in _STEERING)}
+    instructions = join(prompt.instructions, asked.pop("instructions", ""))
+    tools = [*prompt.tools, *(_declared(prompt, tool) for tool in asked.pop("tools", ()))]
+    settings = {**prompt.settings, **asked}
+    if "max_output_tokens" in prompt.settings:  # The agent's own limit is a ceiling.
+        limits = settings["max_output_tokens"], prompt.settings["max_output_tokens"]
+        settings["max_output_tokens"] = min(limits)
+    return replace(prompt, instructions=instructions, tools=tools, settings=settings)
+
+
+def with_tool_choice(prompt: Prompt, *, last_round: bool) -> Prompt:
+    """Leave a `tool_choice` that fits these tools, and that lets the agent's loop end."""
+    settings, tools = dict(prompt.settings), prompt.tools
+    choice = settings.pop("tool_choice", None)
+    if isinstance(choice, Mapping) and choice.get("type") == "allowed_tools":
+        allowed = {tool.get("name") for tool in choice.get("tools", ())}
+        tools, choice = [tool for tool in tools if tool.name in allowed], choice.get("mode")
+    if isinstance(choice, Mapping) and all(tool.name != choice.get("name") for tool in tools):
+        choice = None  # It names another agent's tool.
+    if choice != "none" and _just_used_a_tool(prompt):
+        choice = None
+    if last_round or choice:
+        settings["tool_choice"] = "none" if last_round else choice
+    return replace(prompt, tools=tools, settings=settings)
+
+
+def with_format(prompt: Prompt, schema: Mapping[str, Any], described: str) -> Prompt:
+    """Ask for JSON twice over, since some servers ignore the setting."""
+    form = {"type": "json_schema", "name": "reply", "schema": schema, "strict": False}
+    text = {**prompt.settings.get("text", {}), "format": form}
+    instructions = join(prompt.instructions, f"Reply with only JSON in this schema: {described}")
+    return replace(prompt, instructions=instructions, settings={**prompt.settings, "text": text})
+
+
+def join(*paragraphs: str) -> str:
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _declared(prompt: Prompt, tool: Mapping[str, Any]) -> ToolSpec:
+    name = tool["name"]
+    if any(own.name == name for own in prompt.tools):
+        raise PublicError(f"The agent has a tool named {clip(name)} already; rename yours.")
+    parameters = tool.get("parameters") or {"type": "object", "properties": {}}
+    return ToolSpec(name, tool.get("description") or "", parameters, bool(tool.get("strict")))
+
+
+def _just_used_a_tool(prompt: Prompt) -> bool:
+    """Whether the prompt ends with the results of a server-side tool of this agent."""
+    last = next((m for m in reversed(prompt.messages) if m.role != "tool"), None)
+    if last is None or last.author != prompt.agent:
+        return False
+    return any(not call.client for call in tool_calls(last))

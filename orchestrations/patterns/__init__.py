@@ -1,0 +1,1 @@
+"""The five patterns. Each is a function that returns a workflow."""

@@ -1,0 +1,98 @@
+"""Participants who pass the user to one another."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rejoinder.engine import Context, Message, PublicError, Workflow
+
+from ..agent import Agent, at_least
+from ..participants import Until, holds, input_for, named, pattern, reply_of, roster
+from ..requests import HandoffUserInput
+from ..toolbox import Transfer
+
+# Marks the input with which a handoff restarts itself to wait for the user.
+_WAITING = "rejoinder.handoff"
+
+
+def handoff(
+    name: str,
+    participants: Iterable[Workflow],
+    *,
+    routes: Mapping[Any, Iterable[str | Workflow]] | None = None,
+    until: Until | None = None,
+    autonomous: bool = False,
+    max_turns: int = 10,
+    description: str | None = None,
+    version: int = 1,
+) -> Workflow:
+    """One participant talks to the user at a time, starting with the first, and may hand off.
+
+    An agent gets a `handoff_to_<name>` tool for each participant that `routes` lets it reach (by
+    default, all); any other workflow hands off by returning `Transfer(name)`. After a reply the
+    user is asked, and their answer goes to whoever spoke last. An empty list as the answer ends
+    the handoff, and so does `until(transcript)`. If `autonomous`, participants go on by themselves.
+    Either way they get `max_turns` turns between two of the user's.
+    """
+    at_least(1, name, max_turns=max_turns)
+    members = roster(name, participants)
+    reach = {one: [] if routes else [to for to in members if to != one] for one in members}
+    for source, targets in (routes or {}).items():
+        reach[named(name, "routes", [source], members)[0]] = named(name, "routes", targets, members)
+    team = {
+        one: member._among([members[to] for to in reach[one]])
+        if isinstance(member, Agent)
+        else member
+        for one, member in members.items()
+    }
+    first, key = next(iter(team)), f"{name}.speaker"
+
+    def speaker(ctx: Context) -> str:
+        last: str = ctx.state.get(key, first)
+        return last if last in team else first
+
+    async def run(ctx: Context, given: list[Message]) -> Message | None:
+        if given and given[0].author == _WAITING:
+            question, last = given
+            if ctx.is_pending(HandoffUserInput):
+                return last  # The user chatted on while this turn waited for an approval.
+            request = HandoffUserInput(agent=last.author or first, prompt=question.text)
+            if not (answer := await ctx.ask(request, repeatable=True)):
+                return last
+            given = [await ctx.append(Message("user", m.content)) for m in answer]
+        reply, done = await converse(ctx, given)
+        if done:
+            return reply
+        # An empty journal keeps a long chat cheap, and frees the approvals that this turn spent.
+        question = Message("system", reply.text, _WAITING, origin=ctx.address)
+        await ctx.restart([question, reply], latest=True)
+
+    async def converse(ctx: Context, given: list[Message]) -> tuple[Message, bool]:
+        """Take turns until it is the user's. Returns the last reply, and whether `until` is met."""
+        current, reply = speaker(ctx), None
+        for _ in range(max_turns):
+            start = len(ctx.transcript)
+            result = await ctx.call(team[current], input_for(team[current], given))
+            if isinstance(result, Transfer):
+                if result.to not in reach[current]:
+                    raise ValueError(f"{name!r} has no route from {current!r} to {result.to!r}.")
+                ctx.state.set(key, current := result.to)
+                continue
+            ctx.state.set(key, current)
+            reply = await reply_of(ctx, current, result, start, quiet=False)
+            if (done := await holds(ctx, until)) or not autonomous or reply.truncated:
+                return reply, done
+        if reply is None:
+            raise PublicError(f"{name} handed off {max_turns} times, and nobody replied.")
+        return reply, False
+
+    return pattern(
+        run,
+        name=name,
+        version=version,
+        description=description,
+        allow=[HandoffUserInput, Transfer],
+        parts=list(team.values()),
+        edges=[(source, target, "handoff") for source in reach for target in reach[source]],
+    )

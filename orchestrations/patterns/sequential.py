@@ -1,0 +1,52 @@
+"""Participants in a line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Literal
+
+from rejoinder.engine import Context, Message, Workflow
+
+from ..participants import Reviews, pattern, roster
+from ..requests import Notify, OutputReview, Reviewer, Timeout
+from ..scopes import scope
+
+
+def sequential(
+    name: str,
+    participants: Iterable[Workflow],
+    *,
+    sees: Literal["conversation", "last"] = "conversation",
+    review: bool | Iterable[str | Workflow] = False,
+    to: str | None = None,
+    notify: Notify | None = None,
+    timeout: Timeout | None = None,
+    description: str | None = None,
+    version: int = 1,
+) -> Workflow:
+    """Each participant replies in turn. The last reply is the answer; the others are notes.
+
+    With `sees="last"`, each after the first sees only the reply before its own. `review` chooses
+    whose replies a person must approve; `to`, `notify` and `timeout` apply to those requests.
+    """
+    if sees not in ("conversation", "last"):
+        raise ValueError(f'{name!r} has sees={sees!r}; give "conversation" or "last".')
+    members = roster(name, participants)
+    reviews = Reviews.of(name, review, members, Reviewer(to, notify, timeout))
+
+    async def run(ctx: Context, given: list[Message]) -> Message:
+        for place, member in enumerate(members.values(), 1):
+            with scope(ctx, given, past=place == 1 or sees == "conversation"):
+                given = [await reviews.turn(ctx, member, given, quiet=place < len(members))]
+        return given[0]
+
+    return pattern(
+        run,
+        name=name,
+        version=version,
+        description=description,
+        allow=[OutputReview],
+        parts=list(members.values()),
+        edges=[(before, after, "") for before, after in pairwise(members)],
+    )

@@ -1,0 +1,28 @@
+"""A real MCP server: over stdio, or over streamable HTTP if given a port."""
+
+import os
+import sys
+
+from mcp.server import MCPServer
+
+server = MCPServer("counter")
+counted = []
+
+
+@server.tool()
+def count(by: int) -> int:
+    """Add to the running total."""
+    counted.append(by)
+    return sum(counted)
+
+
+@server.tool()
+def crash() -> None:
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+    else:
+        server.run()
