@@ -212,14 +212,16 @@ class RedisSentinel(_Group):
 
     service = "main"
 
-    def __init__(self, folder: Path, *config: str, password: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, *config: str, password: str | None = None, down_after_ms: int = 2000
+    ) -> None:
         config = (*config, f"masterauth {password}") if password else config
         master = RedisServer(folder / "first", *config, password=password)
         follow = f"replicaof 127.0.0.1 {master.port}"
         self.servers = [master, RedisServer(folder / "second", *config, follow, password=password)]
         watch = [
             f"sentinel monitor {self.service} 127.0.0.1 {master.port} 2",
-            f"sentinel down-after-milliseconds {self.service} 1500",
+            f"sentinel down-after-milliseconds {self.service} {down_after_ms}",
             f"sentinel failover-timeout {self.service} 4000",
             *([f"sentinel auth-pass {self.service} {password}"] if password else []),
         ]

@@ -110,7 +110,8 @@ class Client:
                 importing = None
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, 0.2)
-                await self._refresh()
+                with suppress(Unreachable):  # The master may be well, though no Sentinel is.
+                    await self._refresh()
 
     async def _recover(
         self,

@@ -20,6 +20,8 @@ CONNECT_SECONDS = 2.0
 # Redis.
 _TICK_SECONDS = 0.5
 _SILENT_TICKS = 6
+# Redis says nothing while it copies, logs and syncs a large write, so that earns extra ticks.
+_BYTES_PER_TICK = 4 * 1024 * 1024
 _SCHEMES = {
     "standalone": "redis://",
     "sentinel": "redis+sentinel://",
@@ -81,6 +83,7 @@ class Connection(asyncio.Protocol):
         self._watchdog: asyncio.TimerHandle | None = None
         self._silent_ticks = 0
         self._unsent = 0
+        self._largest_write = 0
 
     def send(self, command: bytes) -> asyncio.Future[Any]:
         if self.closed:
@@ -142,8 +145,12 @@ class Connection(asyncio.Protocol):
     def _flush(self) -> None:
         if self.closed or self._transport.is_closing():
             return
-        self._transport.write(b"".join(self._outgoing))
+        data = b"".join(self._outgoing)
+        if len(self._pending) == len(self._outgoing):  # All earlier writes are answered.
+            self._largest_write = 0
+        self._largest_write = max(self._largest_write, len(data))
         self._outgoing.clear()
+        self._transport.write(data)
         if self._watchdog is None:
             self._silent_ticks = 0
             self._watchdog = self._loop.call_later(_TICK_SECONDS, self._tick)
@@ -156,8 +163,8 @@ class Connection(asyncio.Protocol):
         unsent = self._transport.get_write_buffer_size()
         self._silent_ticks = 0 if unsent < self._unsent else self._silent_ticks + 1
         self._unsent = unsent
-        if self._silent_ticks >= _SILENT_TICKS:
-            self.close(f"did not answer for {_SILENT_TICKS * _TICK_SECONDS:g} seconds")
+        if self._silent_ticks >= _SILENT_TICKS + self._largest_write // _BYTES_PER_TICK:
+            self.close(f"did not answer for {self._silent_ticks * _TICK_SECONDS:g} seconds")
         else:
             self._watchdog = self._loop.call_later(_TICK_SECONDS, self._tick)
 

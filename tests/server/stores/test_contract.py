@@ -23,7 +23,7 @@ KEY = Key("acme", "conversation")
 FOREVER = 4e9
 SLOW_SETUPS = {
     "cluster": RedisCluster,
-    "sentinel": lambda folder: RedisSentinel(folder, password="sesame"),
+    "sentinel": lambda folder: RedisSentinel(folder, password="sesame", down_after_ms=60_000),
     "tls": lambda folder: RedisServer(folder, password="sesame", tls=True),
     "valkey": lambda folder: RedisServer(folder, program="valkey-server"),
 }

@@ -1,0 +1,58 @@
+# Every target sets up what it needs, given Python 3.11 or later. Choose one with PYTHON=...
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest
+# Test processes at once, and more arguments for pytest, such as ARGS="-k handoff".
+JOBS ?= 2
+ARGS ?=
+
+.DEFAULT_GOAL := help
+.PHONY: help demo install test test-slow lint format lock redis
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: $(VENV)/.runtime ## Serve the example agents on SQLite (REJOINDER_PORT sets the port)
+	@exec $(BIN)/rejoinder demo
+
+install: $(VENV)/.dev ## Make the development environment
+
+test: install redis ## Run the tests, on SQLite and a real Redis
+	$(PYTEST) -n $(JOBS) -m "not slow" $(ARGS)
+
+test-slow: install redis ## Run the slow tests: Cluster, Sentinel, nginx, packaging
+	$(PYTEST) -n $(JOBS) -m slow $(ARGS)
+
+.PHONY: test-model
+test-model: install redis ## Run a real model under llama.cpp through the server
+	@sh tests/model/set-up.sh $(BIN)/python
+	$(PYTEST) tests/model $(ARGS)
+
+lint: install ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install ## Mend what ruff can
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+lock: ## Pin new dependencies in constraints.txt, with uv (ARGS=--upgrade moves all pins)
+	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--quiet --no-annotate --custom-compile-command "make lock" -o constraints.txt $(ARGS)
+
+redis:
+	@sh scripts/find-redis.sh
+
+$(BIN)/python:
+	@PYTHON="$(PYTHON)" sh scripts/make-venv.sh $(VENV)
+
+$(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	@$(BIN)/python scripts/install.py
+	@touch $@
+
+# $(VENV)/.NAME stands for the dependency group NAME of pyproject.toml.
+$(VENV)/.%: $(VENV)/.runtime
+	@$(BIN)/python scripts/install.py $*
+	@touch $@
