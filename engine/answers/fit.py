@@ -188,7 +188,9 @@ def _fit_choice(value: Any, base: Any, choices: Sequence[Any]) -> Any:
         if value is choice or (alike and not isinstance(value, Enum) and value == stands_for):
             return choice
     if base is not Literal and issubclass(base, Flag) and type(value) in (int, base):
-        return base(value)
+        bits = value_of(value)
+        if bits >= 0 and bits == sum(each.value for each in choices if each.value & bits):
+            return base(bits)
     raise ValueError(f"expected {list_choices(choices)}, not {clip(value)}")
 
 

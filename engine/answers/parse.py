@@ -180,6 +180,7 @@ def _validate(value: Any, annotation: Any) -> Any:
     except ValidationError as error:
         line = error.errors(include_url=False, include_context=False)[0]
         reason = line["msg"].removeprefix("Value error, ")[:300].rstrip(".")
+        reason = "".join(c if c.isprintable() else " " for c in reason)  # It may quote the sender.
         place = _place_in(value, line["loc"], line["type"] == "missing")
         raise Misfit(reason[:1].lower() + reason[1:], place) from None
     _check_speakers(valid)

@@ -161,8 +161,9 @@ class _Definition:
                 todo += [
                     sub for sub in _subclasses(cls) if not self.references.made_by_running(sub)
                 ]
+            inner = [each for each in inner if each is not cls]
             mentioned.update(inner)
-            todo += [each for each in inner if each is not cls]
+            todo += inner
         table = _Table((cls, wire_name(cls, self._renamed.get)) for cls in seen if kind_of(cls))
         # Python keeps a subclass listed after its module was reloaded or its function returned.
         for name, classes in table.classes.items():
