@@ -21,8 +21,10 @@ from .engine import (
     step_key,
     workflow,
 )
+from .orchestrations import Agent, OpenAIChat, tool
 
 __all__ = [
+    "Agent",
     "Caller",
     "Checkpoint",
     "CheckpointUnreadable",
@@ -31,6 +33,7 @@ __all__ = [
     "InvalidAnswer",
     "Message",
     "NotStorable",
+    "OpenAIChat",
     "Pending",
     "PublicError",
     "Question",
@@ -41,5 +44,6 @@ __all__ = [
     "Workflow",
     "WorkflowChanged",
     "step_key",
+    "tool",
     "workflow",
 ]
