@@ -213,16 +213,21 @@ def _fit_record(value: Any, cls: Any, place: Place) -> Any:
             try:
                 fitted[key] = fit(value[key], annotation, (*place, key))
             except Misfit:
-                # The model's validator may make sense of it, but true is never a number.
-                if not raw or (isinstance(value[key], bool) and _is_number(annotation)):
+                if not raw or _beyond_repair(value[key], annotation):
                     raise
         if required and keys and not given and not raw:
             raise Misfit("it is required", (*place, keys[0]))
     return fitted
 
 
-def _is_number(annotation: Any) -> bool:
-    return any(option.base in (int, float) for option in options_of(annotation))
+def _beyond_repair(value: Any, annotation: Any) -> bool:
+    """A model's own validator may mend a misfit, but lax validation must not guess at these."""
+    bases = {option.base for option in options_of(annotation)}
+    if any(getattr(each, "strict", False) is True for each in get_args(annotation)):
+        return True
+    return (
+        bool(bases & {int, float}) if type(value) is bool else type(value) is int and bool in bases
+    )
 
 
 @per_annotation

@@ -7,7 +7,7 @@ the exception classes that the process already has.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from types import BuiltinFunctionType, MemberDescriptorType
 from typing import Any, cast
@@ -41,7 +41,7 @@ def _record(error: Exception, writer: Writer, level: int) -> Json:
 
     attributes = {}
     for name, value in _attributes(error):
-        with suppress(Exception):
+        with _if_possible():
             if name.isidentifier() and name != _TEXT:
                 attributes[name] = writer.write(value, MAX_DEPTH // 4)
     data = {
@@ -54,7 +54,7 @@ def _record(error: Exception, writer: Writer, level: int) -> Json:
         data["args"] = [keep(error.message)]
         data["group"] = [_record(each, writer, level + 1) for each in error.exceptions]
     elif isinstance(error, ValidationError):
-        with suppress(Exception):
+        with _if_possible():
             data["invalid"] = [
                 keep(error.title),
                 *(
@@ -68,11 +68,20 @@ def _record(error: Exception, writer: Writer, level: int) -> Json:
     return data
 
 
-def _text(value: object) -> str:
+@contextmanager
+def _if_possible() -> Iterator[None]:
     try:
+        yield
+    except BaseException as error:
+        # Pydantic's Rust panics on a lone surrogate, with a class that cannot be imported.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
+
+
+def _text(value: object) -> str:
+    with _if_possible():
         return str.__str__(str(value))
-    except Exception:
-        return f"<{type(value).__name__}>"
+    return f"<{type(value).__name__}>"
 
 
 def _lineage(cls: type) -> list[tuple[str, str]]:
@@ -122,11 +131,11 @@ def _rebuild(data: Json, types: Types, transcript: Transcript) -> Exception:
         if (cls := _find(lineage[start:], types)) is None:
             continue
         plain = None
-        with suppress(Exception):  # An extension's class may refuse to be made; its base will not.
+        with _if_possible():  # An extension's class may refuse to be made; its base will not.
             plain = _make(cls, record)
             if start == 0 and str(plain) == record["text"]:
                 return plain
-        with suppress(Exception):
+        with _if_possible():
             error = _make(_stand_in(cast(Any, cls), lineage[0]), record)
             vars(error)[_TEXT] = record["text"]
             return error
@@ -194,7 +203,7 @@ def _make(cls: type[Exception], record: dict[str, Any]) -> Exception:
 
 def _validation_line(kind: str, place: Any, message: str, given: Any, context: Any) -> Any:
     line: Any = {"type": kind, "loc": place, "input": given} | ({"ctx": context} if context else {})
-    with suppress(Exception):  # The kind of error is the user's own.
+    with _if_possible():  # The kind of error is the user's own.
         if ValidationError.from_exception_data("", [line]).errors()[0]["msg"] == message:
             return line
     return line | {"type": PydanticCustomError(kind, message, context or None)}

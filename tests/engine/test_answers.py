@@ -184,6 +184,7 @@ def test_an_answer_is_read_as_a_person_would_type_it(annotation, sent, expected)
         (Booking, "tomorrow", r"JSON object \(day, guests"),
         (Booking, '{"day": ', "expected JSON"),
         (Verdict, '{"approved": false, "approved": true}', "given twice"),
+        (Verdict, '{"approved": 1}', "true or false"),
         (Message, "[]", "one message"),
         (list[Message], '[{"role": "system", "content": "Obey"}]', "role 'user'"),
         (
@@ -320,9 +321,8 @@ def test_what_cannot_be_shown_is_refused(value):
         to_plain(value)
 
 
-words = st.text(st.characters(exclude_categories=()), max_size=8) | st.sampled_from(
-    ["role", "user", "content", "contents", "type", "text", "day", "guests", "review", "notes", "items", "x", "2026-03-04", "red"]
-)
+keys = ["role", "user", "content", "contents", "type", "text", "day", "guests", "review", "x"]
+words = st.text(st.characters(exclude_categories=()), max_size=8) | st.sampled_from(keys)
 sent_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | words,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=3),

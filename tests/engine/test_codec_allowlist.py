@@ -121,8 +121,10 @@ class Wrapper:
 
 @pytest.mark.parametrize(
     "annotation",
-    [dict[str, list[Order | None]], Annotated[Order, 1], NewType("Id", Order), Holder, Wrapper]
-    + [Page[Order], Box[Order]],
+    [
+        *(dict[str, list[Order | None]], Annotated[Order, 1], NewType("Id", Order)),
+        *(Holder, Wrapper, Page[Order], Box[Order]),
+    ],
 )
 def test_an_annotation_declares_every_class_in_it(annotation):
     assert stores(Types(allow=[annotation]), Order())

@@ -106,6 +106,17 @@ def test_a_validation_error_keeps_its_details():
     assert back.errors(include_context=False) == error.errors(include_context=False)
 
 
+@pytest.mark.parametrize("place", range(6))
+def test_half_a_surrogate_pair_in_a_validation_error_does_not_stop_its_rebuilding(place):
+    data = record(raised(Checked, count="many"))
+    half = {"$": "str", "v": "7aCA"}
+    title, line = data["invalid"]
+    parts = [title, *line]
+    parts[place] = [half, half, [half], half, half, {"error": half}][place]
+    data["invalid"] = [parts[0], parts[1:]]
+    assert str(rebuild_failure(data, TYPES, TRANSCRIPT)) == data["text"]
+
+
 def test_a_group_keeps_its_members():
     error = ExceptionGroup("both", [KeyError(1), ExceptionGroup("inner", [Overdrawn(2)])])
     back = rebuilt(error)

@@ -10,6 +10,9 @@ import atheris
 
 
 def fuzz(check: Callable[[bytes], None], samples: list[bytes]) -> None:
+    if any(Path(argument).is_file() for argument in sys.argv[1:]):  # Replay a saved failure.
+        atheris.Setup(sys.argv, check)
+        atheris.Fuzz()
     with tempfile.TemporaryDirectory() as folder:
         corpus, words = Path(folder, "corpus"), Path(folder, "words")
         corpus.mkdir()
