@@ -1,0 +1,65 @@
+"""The application: agents behind the Responses API."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+
+from rejoinder.engine import Workflow
+from rejoinder.engine.catalog import Catalog
+
+from . import gateway
+from .auth import Auth, Authenticate
+from .lifetime import Lifetime
+from .routes import routes
+from .routes.endpoint import HANDLERS
+from .settings import Settings, SettingsError, load_settings
+from .stores import open_store
+
+
+def create_app(
+    agents: Iterable[Workflow],
+    *,
+    deps: Any = None,
+    authenticate: Authenticate | None = None,
+    **settings: Any,
+) -> Starlette:
+    """Serve these workflows. The app works by itself, or mounted in another.
+
+    `deps` reaches them as `ctx.deps`; an async context manager is entered once per process.
+    `authenticate(request)` returns a `Caller`, or None to refuse. Any other keyword is a setting,
+    such as `store="redis://..."`, and wins over its `REJOINDER_*` variable.
+    """
+    return build_app(agents, load_settings(**settings), deps, authenticate)
+
+
+def build_app(
+    agents: Iterable[Workflow], settings: Settings, deps: Any, authenticate: Authenticate | None
+) -> Starlette:
+    served = [agents] if isinstance(agents, Workflow) else list(agents)
+    for agent in served:
+        if not isinstance(agent, Workflow):
+            raise TypeError(
+                f"Only workflows can be served, not {agent!r}. Decorate a function with @workflow, "
+                "and finish a Graph with .build()."
+            )
+    if not served:
+        raise ValueError("There are no agents to serve.")
+    try:
+        open_store(settings.store, wait_replicas=settings.wait_replicas, wait_aof=settings.wait_aof)
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
+    auth = Auth(settings, authenticate)
+    lifetime = Lifetime(settings, Catalog(served), auth, deps)
+    app = Starlette(
+        routes=routes(lifetime),
+        middleware=[Middleware(gateway.wrap, settings=settings, authenticated=auth.enabled)],
+        exception_handlers=HANDLERS,
+        lifespan=lifetime.lifespan,
+    )
+    app.router.redirect_slashes = False
+    app.state.lifetime = lifetime
+    return app

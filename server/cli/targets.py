@@ -1,0 +1,91 @@
+"""Finding the workflows that a command line names."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+import traceback
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rejoinder.engine import Workflow
+
+
+class Mistake(Exception):
+    """Something that the user can put right. It is shown as one line, with no traceback."""
+
+
+@dataclass
+class Served:
+    agents: list[Workflow] = field(default_factory=list)
+    deps: Any = None
+    authenticate: Any = None
+
+
+def load_targets(targets: list[str]) -> Served:
+    """Each is `file.py` or `module`, whose `agents` are served, or either followed by `:name`."""
+    served = Served()
+    for target in targets:
+        source, colon, name = target.rpartition(":")
+        if not colon or not name.isidentifier():
+            source, name = target, "agents"
+        module = _import(source)
+        if not hasattr(module, name):
+            defined = [key for key, value in vars(module).items() if isinstance(value, Workflow)]
+            hint = f" It defines {', '.join(defined)}." if defined else ""
+            raise Mistake(
+                f"{source} has no `{name}`. List what to serve in `agents = [...]`.{hint}"
+            )
+        value = getattr(module, name)
+        agents = list(value) if isinstance(value, list | tuple) else [value]
+        if not agents or not all(isinstance(agent, Workflow) for agent in agents):
+            raise Mistake(
+                f"`{name}` in {source} must be a workflow or a list of them: decorate a function "
+                "with @workflow, and finish a Graph with .build()."
+            )
+        served.agents += [agent for agent in agents if agent not in served.agents]
+        for shared in ("deps", "authenticate"):
+            own, earlier = getattr(module, shared, None), getattr(served, shared)
+            if own is not None and earlier is not None and own is not earlier:
+                raise Mistake(f"Two targets define `{shared}`, and a server has only one.")
+            setattr(served, shared, earlier if own is None else own)
+    return served
+
+
+def _import(source: str) -> ModuleType:
+    is_file = source.endswith(".py") or "/" in source
+    path = Path(source).resolve()
+    if is_file and not path.is_file():
+        raise Mistake(f"There is no file {source}.")
+    folder = str(path.parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return _import_file(path) if is_file else importlib.import_module(source)
+    except Exception as error:
+        missing = getattr(error, "name", None) if isinstance(error, ModuleNotFoundError) else None
+        if not is_file and missing and f"{source}.".startswith(f"{missing}."):
+            raise Mistake(f"There is no module {source}. A file's name ends in .py.") from None
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(folder)
+        ]
+        place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        raise Mistake(f"{source} cannot be loaded{place}: {reason}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = path.stem
+    while (loaded := sys.modules.get(name)) is not None:
+        if getattr(loaded, "__file__", None) == str(path):
+            return loaded
+        name += "_"  # another module has its name
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("it is not a Python file")
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

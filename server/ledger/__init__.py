@@ -1,0 +1,1 @@
+"""What is stored of a conversation, and how it is read back. docs/storage.md has the layout."""

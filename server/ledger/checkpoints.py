@@ -1,0 +1,159 @@
+"""Checkpoints in the store, at a cost per turn that follows what is new.
+
+Responses form a tree. A first child extends its parent's *line*, and any other child begins a new
+one, so a few `(line, depth)` ranges name all of a response's ancestors. Each ancestor left one
+immutable piece of transcript, and a cold replica fetches them all in a single read.
+
+A small journal is kept in the response. A large one is kept as the changes to its parent's, with a
+fresh snapshot whenever the changes have outgrown it.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
+from rejoinder.engine.checkpoint import assemble, checked, is_held, rows_of
+from rejoinder.engine.codec import dumps, seal, unseal
+from rejoinder.engine.journal import Record, apply_changes
+from rejoinder.engine.messages import dump_message, load_message
+
+from ..stores import Key, Store
+from . import fields
+from .records import Response
+
+_INLINE_BYTES = 2048
+_CACHE_LINES = 2048
+_CACHE_BYTES = 64 * 2**20
+
+
+@dataclass(slots=True)
+class _Line:
+    """The transcript along a line, its ancestors' part included. It only ever grows."""
+
+    messages: list[Message] = field(default_factory=list)
+    pieces: int = 0
+    size: int = 0
+
+
+def place_after(
+    parent: Response | None, own: str, *, first: bool
+) -> tuple[list[list[object]], int]:
+    """The `lines` and `depth` of a new response."""
+    if parent is None:
+        return [[own[:12], 0]], 0
+    depth = parent.depth + 1
+    return (parent.lines if first else [*parent.lines, [own[:12], depth]]), depth
+
+
+def _pieces(response: Response, start: int) -> Iterator[str]:
+    ends = [first for _, first in response.lines[1:]] + [response.depth + 1]
+    for (line, first), end in zip(response.lines, ends, strict=True):
+        for depth in range(max(first, start), end):
+            yield f"{line}:{depth}"
+
+
+def own_piece(response: Response) -> str:
+    return f"{response.lines[-1][0]}:{response.depth}"
+
+
+def read_messages(piece: object, start: int) -> list[Message]:
+    try:
+        return [load_message(stored, start + n) for n, stored in enumerate(piece)]  # type: ignore[arg-type, var-annotated]
+    except (KeyError, TypeError, ValueError) as error:
+        raise CheckpointUnreadable("A stored piece of the transcript is damaged.") from error
+
+
+class Checkpoints:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lines: OrderedDict[tuple[Key, str], _Line] = OrderedDict()
+        self._size = 0
+
+    async def load(self, response: Response | None, hidden: Sequence[int] = ()) -> Checkpoint:
+        """The checkpoint that an ended response names, with the `hidden` messages emptied."""
+        if response is None:
+            return Checkpoint()
+        line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
+        known = line.pieces
+        wanted = [fields.MESSAGES + piece for piece in _pieces(response, known)]
+        chain = list(_pieces(response, response.chain[0])) if response.chain else []
+        found = await self._read(response, wanted + [fields.JOURNAL + piece for piece in chain])
+        for number, data in enumerate(found[: len(wanted)], known):
+            if number == line.pieces:  # unless another turn has added it meanwhile
+                line.messages += read_messages(unseal(data), len(line.messages))
+                line.pieces += 1
+        if len(line.messages) < response.length:
+            raise CheckpointUnreadable("The stored transcript is shorter than its response says.")
+        self._remember(response, line)
+
+        rows: dict[str, Record] = dict(response.journal or {})
+        for data in found[len(wanted) :]:
+            apply_changes(rows, unseal(data))
+        messages = line.messages
+        if hidden:
+            messages = messages[: response.length]
+            for at in (at for at in hidden if at < response.length):
+                messages[at] = Message(messages[at].role, (), messages[at].author, position=at)
+        return assemble(checked(rows), Transcript(messages, response.length))
+
+    async def _read(self, response: Response, names: list[str]) -> list[bytes]:
+        found = await self._store.read(response.key, names) if names else []
+        present = [data for data in found if data is not None]
+        if len(present) < len(found):
+            raise CheckpointUnreadable(f"{len(found) - len(present)} of its pieces are missing.")
+        return present
+
+    def pack(
+        self, response: Response, checkpoint: Checkpoint, parent: Response | None, base: Checkpoint
+    ) -> dict[str, bytes]:
+        """Note the checkpoint in an ending response, and return the fields to write with it."""
+        rows, piece = rows_of(checkpoint), own_piece(response)
+        messages = seal([dump_message(m) for m in checkpoint.transcript[len(base.transcript) :]])
+        put = {fields.MESSAGES + piece: messages}
+        response.length, response.held = len(checkpoint.transcript), is_held(rows)
+        response.size = (parent.size if parent else 0) + len(messages)
+        response.journal = response.chain = None
+        whole = len(dumps(rows))
+        if whole <= _INLINE_BYTES:
+            response.journal = dict(rows)
+            return put
+        if parent is not None and parent.chain is not None:
+            before = rows_of(base)
+            changes: dict[str, Record | None] = dict.fromkeys(before.keys() - rows.keys())
+            changes.update({at: row for at, row in rows.items() if row is not before.get(at)})
+            data = seal(changes)
+            if parent.chain[1] + len(data) <= whole:
+                response.chain = [parent.chain[0], parent.chain[1] + len(data), whole]
+                return put | {fields.JOURNAL + piece: data}
+        response.chain = [response.depth, 0, whole]
+        return put | {fields.JOURNAL + piece: seal(rows)}
+
+    def committed(self, response: Response, checkpoint: Checkpoint) -> None:
+        """Keep a piece that is now stored, so that the next turn need not read it back."""
+        line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
+        if line.pieces == response.depth:
+            line.messages += checkpoint.transcript[len(line.messages) :]
+            line.pieces += 1
+            self._remember(response, line)
+
+    def forget(self, key: Key) -> None:
+        for name in [name for name in self._lines if name[0] == key]:
+            self._size -= self._lines.pop(name).size
+
+    def _remember(self, response: Response, line: _Line) -> None:
+        name = response.key, response.lines[-1][0]
+        if (old := self._lines.pop(name, None)) is not None:
+            self._size -= old.size
+        # As objects, short messages take a few times what they take stored.
+        line.size = max(line.size, response.size + 300 * response.length)
+        self._lines[name] = line
+        self._size += line.size
+        while len(self._lines) > _CACHE_LINES or self._size > _CACHE_BYTES:
+            self._size -= self._lines.popitem(last=False)[1].size
+
+
+def checkpoint_bytes(response: Response) -> int:
+    return response.size + (response.chain[2] if response.chain else 0)

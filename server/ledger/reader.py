@@ -1,0 +1,101 @@
+"""Reading a conversation's record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from rejoinder.engine import CheckpointUnreadable
+from rejoinder.engine.codec import unseal
+
+from ..protocol import ids
+from ..protocol.ids import Id
+from ..protocol.pauses import Waiting
+from ..stores import Key, Store
+from . import fields
+from .records import Conversation, Lease, Response, Successor, load
+
+
+@dataclass(slots=True)
+class Link:
+    """A response, and what first continued it."""
+
+    response: Response
+    successor: Successor | None
+
+
+@dataclass(slots=True)
+class Unfinished:
+    """All that a running turn has committed so far."""
+
+    response: Response
+    lease: Lease
+    stored_lease: bytes
+    commits: list[dict[str, Any]]
+    cancelled: bool
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def field(self, tenant: str, conversation: str, name: str) -> bytes | None:
+        return (await self._store.read(Key(tenant, conversation), [name]))[0]
+
+    async def link(self, tenant: str, id: Id) -> Link | None:
+        """The response with this id, even if it is deleted."""
+        names = [fields.RESPONSE + id.own, fields.SUCCESSOR + id.own]
+        response, successor = await self._store.read(Key(tenant, id.conversation), names)
+        if response is None:
+            return None
+        next_one = None if successor is None else load(Successor, successor)
+        return Link(Response.load(tenant, id, response), next_one)
+
+    async def of_call(self, tenant: str, call_id: str | None) -> Link | None:
+        """The response that a bare call id leads to: where the chat last saw it pending."""
+        call = ids.of_call(call_id)
+        own = call and await self.field(tenant, call.conversation, fields.CALL + call.own)
+        return await self.link(tenant, call.sibling(unseal(own))) if call and own else None
+
+    async def open_request(self, tenant: str, call_id: str) -> tuple[Link, Waiting] | None:
+        """A request that is still pending, and the last ended response that it is pending in."""
+        link = await self.of_call(tenant, call_id)
+        while link is not None and (request := link.response.request(call_id)):
+            successor = link.successor
+            if successor is None:
+                return None if link.response.deleted else (link, request)
+            if call_id in successor.settles:
+                return None
+            following = await self.link(tenant, link.response.id.sibling(successor.id))
+            if following is not None and following.response.running:
+                return link, request
+            link = following
+        return None
+
+    async def conversation(self, tenant: str, name: str) -> tuple[Conversation, bytes] | None:
+        """A conversation, and its stored form, with which to guard a change to it."""
+        data = await self.field(tenant, name, fields.CONVERSATION)
+        return None if data is None else (load(Conversation, data), data)
+
+    async def listed(self, response: Response, prefix: str) -> list[Any]:
+        """A response's input items or its trace."""
+        data = await self.field(response.tenant, response.id.conversation, prefix + response.id.own)
+        return [] if data is None else list(unseal(data))
+
+    async def unfinished(self, tenant: str, id: Id) -> Unfinished | None:
+        """None unless the response is running."""
+        key = Key(tenant, id.conversation)
+        names = [prefix + id.own for prefix in (fields.RESPONSE, fields.LEASE, fields.CANCEL)]
+        response, stored, cancel = await self._store.read(key, names)
+        if response is None or stored is None:
+            return None
+        lease = load(Lease, stored)
+        commits = [fields.commit(id.own, number) for number in range(lease.commits)]
+        still, *found = await self._store.read(key, [names[1], *commits])
+        if still is None:
+            return None
+        if None in found:
+            raise CheckpointUnreadable("A commit of this running response is missing.")
+        trees = [unseal(data) for data in found if data is not None]
+        running = Response.load(tenant, id, response)
+        return Unfinished(running, lease, stored, trees, cancel is not None)

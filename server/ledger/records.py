@@ -1,0 +1,214 @@
+"""The stored forms of a response and of what ties responses together."""
+
+from __future__ import annotations
+
+from dataclasses import MISSING, dataclass, field, fields
+from functools import cache
+from typing import Any, TypeVar
+
+from rejoinder.engine import Caller, CheckpointUnreadable, Usage
+from rejoinder.engine.codec import seal, unseal
+
+from ..protocol.ids import Id
+from ..protocol.output import Stored, render_item
+from ..protocol.pauses import CHAT, Waiting
+from ..protocol.response import render_response
+from ..stores import Key
+
+T = TypeVar("T")
+
+
+@cache
+def _defaults(kind: type[Any]) -> list[tuple[str, Any]]:
+    return [
+        (f.name, f.default if f.default_factory is MISSING else f.default_factory())
+        for f in fields(kind)
+        if f.metadata.get("stored", True)
+    ]
+
+
+def to_tree(value: Any) -> dict[str, Any]:
+    """A dataclass as JSON, leaving out the fields that have their default."""
+    defaults = _defaults(type(value))  # type: ignore[arg-type]
+    return {name: own for name, default in defaults if (own := getattr(value, name)) != default}
+
+
+def dump(value: Any) -> bytes:
+    return seal(to_tree(value))
+
+
+def load(kind: type[T], data: bytes, **unstored: Any) -> T:
+    try:
+        return kind(**unseal(data), **unstored)
+    except TypeError as error:
+        raise CheckpointUnreadable(f"A stored {kind.__name__} has other fields: {error}") from None
+
+
+@dataclass(slots=True)
+class Response:
+    """A turn as it was admitted and, once it has ended, what came of it."""
+
+    tenant: str = field(metadata={"stored": False})
+    id: Id = field(metadata={"stored": False})
+
+    model: str
+    version: int
+    created_at: int
+    status: str
+    lines: list[list[Any]]
+    """Where its ancestors' pieces are: `[line, first depth]`, for each line on the way here."""
+    depth: int = 0
+    parent: str | None = None
+    """The response whose checkpoint it continues."""
+    previous: str | None = None
+    """The one that the client named, which an approver or a deadline may have continued since."""
+    owner: str | None = None
+    roles: list[str] = field(default_factory=list)
+    reader: str | None = None
+    """With `roles`, the caller in the chat, for whom its requests are rendered."""
+    by: list[Any] | None = None
+    """Set if it was made from outside the chat: `[user]` for an approver, `[]` for a deadline."""
+    options: dict[str, Any] = field(default_factory=dict)
+    background: bool = False
+    logged: bool = False
+    store: bool = True
+    in_conversation: bool = False
+    repeated: int = 0
+    """How many of its first items were said by the responses that it followed."""
+    misfit: str | None = None
+    first_child: bool = True
+
+    completed_at: int | None = None
+    output: list[Stored] = field(default_factory=list)
+    closing: int = 0
+    """How many of its last items stand for its pending requests."""
+    events: int = 0
+    usage: list[int] | None = None
+    error: str | None = None
+    waiting: list[Waiting] = field(default_factory=list)
+    held: bool = False
+    length: int = 0
+    """Of its transcript."""
+    size: int = 0
+    """Of its transcript, in stored bytes."""
+    journal: dict[str, Any] | None = None
+    """Its whole journal, if that is small."""
+    chain: list[int] | None = None
+    """Otherwise `[depth of the last snapshot, bytes of changes since, bytes of the whole]`."""
+    deleted: bool = False
+
+    def dump(self) -> bytes:
+        tree = to_tree(self)
+        if self.waiting:
+            tree["waiting"] = [to_tree(request) for request in self.waiting]
+        return seal(tree)
+
+    @classmethod
+    def load(cls, tenant: str, id: Id, data: bytes) -> Response:
+        response = load(cls, data, tenant=tenant, id=id)
+        try:
+            response.waiting = [Waiting(**each) for each in response.waiting]  # type: ignore[arg-type]
+        except TypeError as error:
+            raise CheckpointUnreadable(f"A stored request has other fields: {error}") from None
+        return response
+
+    @property
+    def key(self) -> Key:
+        return Key(self.tenant, self.id.conversation)
+
+    @property
+    def agent(self) -> str:
+        return self.model.removesuffix(CHAT)
+
+    @property
+    def running(self) -> bool:
+        return self.status in ("queued", "in_progress")
+
+    @property
+    def broken(self) -> bool:
+        return self.status in ("failed", "cancelled")
+
+    @property
+    def audience(self) -> Caller:
+        return Caller(self.tenant, self.reader, frozenset(self.roles))
+
+    def visible_to(self, caller: Caller) -> bool:
+        """A key with no user speaks for its whole tenant."""
+        return caller.user is None or caller.user == self.owner
+
+    def request(self, call_id: str) -> Waiting | None:
+        return next((request for request in self.waiting if request.id == call_id), None)
+
+    def said(self) -> list[Stored]:
+        """The messages that its own run made, without its word of what is pending."""
+        made = self.output[self.repeated : len(self.output) - self.closing]
+        return [item for item in made if item["type"] == "message" and "text" in item]
+
+    def failure(self) -> dict[str, Any] | None:
+        if not self.broken:
+            return None
+        message = self.error or "The response was cancelled."
+        return {"code": "server_error", "type": "server_error", "message": message, "param": None}
+
+    def render(self) -> dict[str, Any]:
+        id = self.id
+        return render_response(
+            id=id.response,
+            model=self.model,
+            created_at=self.created_at,
+            completed_at=self.completed_at,
+            status=self.status,
+            output=[render_item(item, id, index) for index, item in enumerate(self.output)],
+            options=self.options,
+            previous_response_id=self.previous and id.sibling(self.previous).response,
+            conversation=f"conv_{id.conversation}" if self.in_conversation else None,
+            background=self.background,
+            store=self.store,
+            usage=Usage(*self.usage) if self.usage else None,
+            error=self.failure() if self.status == "failed" else None,
+            incomplete_reason="max_output_tokens" if self.status == "incomplete" else None,
+        )
+
+
+@dataclass(slots=True)
+class Successor:
+    """That a response has been continued. It outlives the deletion of either."""
+
+    id: str
+    sent: str
+    """A digest of the input as it was sent."""
+    meant: str | None = None
+    """A digest of the caller, the parsed answers and the new messages. Only a held one needs it."""
+    user: str | None = None
+    settles: list[str] = field(default_factory=list)
+    """The requests that it answered, withdrew or timed out."""
+    outside: bool = False
+
+
+@dataclass(slots=True)
+class Conversation:
+    created_at: int
+    owner: str | None = None
+    metadata: dict[str, str] = field(default_factory=dict)
+    head: str | None = None
+    """Its last response that was made from inside the chat."""
+    added: list[dict[str, Any]] = field(default_factory=list)
+    """Items, with their ids, that the next turn will take as the start of its input."""
+    removed: list[str] = field(default_factory=list)
+    """The ids of deleted items."""
+    hidden: list[int] = field(default_factory=list)
+    """The positions of their messages in the transcript."""
+
+
+@dataclass(slots=True)
+class Lease:
+    """Who runs a turn. Each of its writes replaces this, if it is as the writer left it."""
+
+    owner: str | None
+    """A replica, or None for a turn that waits for one."""
+    until: float
+    writes: int
+    """Makes every value new, so that it proves whether a write was applied."""
+    attempt: int
+    commits: int
+    cursor: dict[str, Any]

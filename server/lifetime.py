@@ -1,0 +1,135 @@
+"""Starting a replica, and stopping it without losing a turn."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import signal
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from types import FrameType
+from typing import Any
+
+from rejoinder.engine.catalog import Catalog
+
+from .auth import Auth
+from .settings import Settings
+from .stores import StoreUnavailable, open_store
+from .telemetry.metrics import Metrics
+from .turns.replica import Replica, log
+from .turns.sweeper import Sweeper
+
+_LAST_WRITES_SECONDS = 5
+
+
+class Lifetime:
+    """The replica starts with the app's lifespan or, where an outer app runs none, on first use."""
+
+    def __init__(self, settings: Settings, catalog: Catalog, auth: Auth, deps: Any) -> None:
+        self.settings, self.catalog, self.auth, self._deps = settings, catalog, auth, deps
+        self.metrics = Metrics()
+        self.replica: Replica | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._ready: asyncio.Future[Replica]
+
+    async def started(self) -> Replica:
+        if self.replica is not None:
+            return self.replica
+        if self._task is None or self._task.done():
+            self._ready = asyncio.get_running_loop().create_future()
+            self._task = asyncio.create_task(self._live(), context=contextvars.Context())
+        return await asyncio.shield(self._ready)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object) -> AsyncIterator[None]:
+        replica = await self.started()
+        restore_signal = _drain_on_sigterm(replica)
+        try:
+            yield
+        finally:
+            restore_signal()
+            await drain(replica)
+            assert self._task is not None
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def _live(self) -> None:
+        """One task enters and leaves all contexts, as some `deps` require."""
+        settings = self.settings
+        try:
+            async with AsyncExitStack() as stack:
+                store = open_store(
+                    settings.store, wait_replicas=settings.wait_replicas, wait_aof=settings.wait_aof
+                )
+                stack.push_async_callback(store.close)
+                for warning in await store.open():
+                    log.warning(warning)
+                deps = await _enter(self._deps, stack)
+                replica = Replica(settings, self.catalog, self.auth, self.metrics, store, deps)
+                sweeper = Sweeper(replica)
+                stack.push_async_callback(_tidy, sweeper)
+                stack.push_async_callback(replica.cancel_tasks)
+                self.replica = replica
+                self._ready.set_result(replica)
+                await sweeper.run()
+        except Exception as error:
+            if self._ready.done():
+                log.exception("The replica did not stop cleanly.")
+            else:
+                self._ready.set_exception(error)
+        finally:
+            self.replica = None
+
+
+async def _enter(deps: Any, stack: AsyncExitStack) -> Any:
+    if inspect.isfunction(deps) and inspect.isasyncgenfunction(inspect.unwrap(deps)):
+        # What @asynccontextmanager makes, or a bare generator meant as such.
+        deps = asynccontextmanager(deps)() if inspect.isasyncgenfunction(deps) else deps()
+    if isinstance(deps, AbstractAsyncContextManager):
+        return await stack.enter_async_context(deps)
+    return deps
+
+
+async def _tidy(sweeper: Sweeper) -> None:
+    with suppress(StoreUnavailable):  # these are hints: whoever finds them stale removes them
+        await sweeper.remove_stale()
+
+
+async def drain(replica: Replica) -> None:
+    """Take no new turns, let running ones finish for a while, and hand over the rest."""
+    settings = replica.settings
+    patience, replica.draining = 0 if replica.draining else settings.drain_seconds, True
+    await _until(lambda: not replica.turns, patience)
+    for turn in list(replica.turns.values()):
+        turn.hand_over()
+    await _until(lambda: not replica.turns, _LAST_WRITES_SECONDS)
+    if replica.store.shared:  # clients that are still here follow their turns to another replica
+        await _until(lambda: not replica.clients, patience)
+    replica.closing = True
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = asyncio.get_running_loop().time() + seconds
+    while not condition() and asyncio.get_running_loop().time() < deadline:
+        await asyncio.sleep(0.02)
+
+
+def _drain_on_sigterm(replica: Replica) -> Callable[[], object]:
+    """Drain before the HTTP server hears of SIGTERM: it would stop listening, and then wait for
+    every stream to end. Meanwhile /readyz fails. Returns what puts the old handler back."""
+    previous = signal.getsignal(signal.SIGTERM)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        return lambda: None
+    loop = asyncio.get_running_loop()
+
+    async def drain_then_exit() -> None:
+        await drain(replica)
+        previous(signal.SIGTERM, None)
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(lambda: replica.spawn(drain_then_exit()))
+
+    signal.signal(signal.SIGTERM, handle)
+    return lambda: signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,1 @@
+"""The life of a turn: locate its checkpoint, admit it, run it under a lease, and follow it."""

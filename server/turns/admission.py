@@ -1,0 +1,308 @@
+"""From a located request to a running turn, or to the turn that the same request began before.
+
+Nothing is locked. A turn is planned from what was read, and its first write expects all of that
+still to hold; if it does not, the turn has had no effect, and is planned again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rejoinder.engine import Caller, InvalidAnswer, Pending, Workflow
+from rejoinder.engine.answers import Typed, parse_answer, to_json_text
+from rejoinder.engine.codec import seal
+from rejoinder.engine.messages import dump_message
+from rejoinder.engine.run import Input, Run, as_answer
+
+from ..ledger import fields
+from ..ledger.checkpoints import checkpoint_bytes, place_after
+from ..ledger.reader import Link
+from ..ledger.records import Response, Successor, dump, load
+from ..protocol import ids
+from ..protocol.errors import ApiError
+from ..protocol.history import News, digest, sent_digest
+from ..protocol.parse import Create
+from ..protocol.pauses import CHAT, chat_question
+from ..stores import Expect, Write
+from . import quotas, rules
+from .ending import too_large
+from .feed import Feed
+from .lease import Conflict, Fence
+from .locate import Place
+from .replica import Replica
+from .runs import new_run, text_request
+from .turn import Turn
+
+_MOST_PLANS = 100
+_NOTHING = sent_digest(())
+_BACKGROUND_SHARE = 4
+"""A replica that has this many background turns offers further ones to all replicas."""
+
+
+@dataclass(slots=True)
+class Ticket:
+    """A request's response, and its turn if this request has just begun it here."""
+
+    response: Response
+    turn: Turn | None = None
+
+
+@dataclass(slots=True)
+class Application:
+    caller: Caller | None
+    """None for a deadline."""
+    create: Create
+    traceparent: str | None = None
+    reserve: Callable[[ids.Id, bool], Awaitable[ids.Id]] | None = None
+    """Told the response's id, and whether its conversation is new; it may give an earlier id."""
+
+
+async def admit(
+    replica: Replica, application: Application, locate: Callable[[], Awaitable[Place]]
+) -> Ticket:
+    for _ in range(_MOST_PLANS):
+        try:
+            return await _Admission(replica, application).admit(await locate())
+        except Conflict:
+            continue
+    raise ApiError("unavailable", "Other requests keep changing this conversation. Try again.")
+
+
+class _Admission:
+    def __init__(self, replica: Replica, application: Application) -> None:
+        self.replica, self.application, self.create = replica, application, application.create
+
+    async def admit(self, place: Place) -> Ticket:
+        replica, news, link = self.replica, place.news, place.at
+        parent = link.response if link else None
+        assert self.application.caller is not None or parent is not None
+        caller = self.caller = self.application.caller or parent.audience  # type: ignore[union-attr]
+        model, workflow = rules.choose_agent(replica, caller, self.create, place)
+        if self.application.caller is not None:
+            rules.check_request(replica, caller, self.create, place, workflow)
+        sent = sent_digest(news.items)
+        self.resume = bool(
+            parent and parent.broken and not news.items and not self._unattended(place)
+        )
+        if link and (twin := await self._twin(link, sent)):
+            return await self._join(place, link.response, twin)
+
+        hidden = place.conversation[1].hidden if place.conversation else ()
+        base = await replica.checkpoints.load(parent, hidden)
+        name = parent.id.conversation if parent else place.conversation and place.conversation[0]
+        id = ids.Id(name or ids.mint(), ids.mint())
+        if self.application.reserve is not None:
+            id = await self.application.reserve(id, not name)
+        response = self._response(place, id, model, workflow)
+        run = new_run(replica, response, workflow, base, caller)
+        try:
+            turn = Turn(replica, response, run, parent, base, self.application.traceparent)
+            given, new = await self._restore(run, place, response)
+            answers = run.read(given)
+            meant = self._meaning(run, given, new, place) if parent and parent.held else None
+            if link and link.successor and link.response.held:
+                await run.close()
+                if link.successor.meant != meant:
+                    raise _already_continued(link)
+                return await self._join(place, link.response, link.successor)
+            rules.check_room(replica, self.create)
+            await quotas.reserve_turn(replica, response)
+            self._accept(turn, answers, new, place)
+            marker = Successor(response.id.own, sent, meant, caller.user, turn.recorder.settled)
+            marker.outside = place.outside
+            fence = Fence(replica, response, admission=self._admission(place, response, marker))
+        except BaseException:
+            await run.close()
+            await quotas.release_turn(replica, response)
+            raise
+        return await self._start(turn, fence)
+
+    def _unattended(self, place: Place) -> bool:
+        return self.application.caller is None or place.withdraw is not None
+
+    async def _twin(self, link: Link, sent: str) -> Successor | None:
+        """The successor that this very request made before, where there may be only one."""
+        first, response = link.successor, link.response
+        if first is None or not (response.held or self.resume):
+            return None
+        if first.sent == sent and (
+            self.resume or (sent != _NOTHING and first.user == self.caller.user)
+        ):
+            return first
+        if self.resume and not response.held:
+            name = f"{fields.BRANCH}{response.id.own}:{sent}"
+            later = await self.replica.ledger.field(response.tenant, response.id.conversation, name)
+            return load(Successor, later) if later else None
+        return None
+
+    async def _join(self, place: Place, parent: Response, successor: Successor) -> Ticket:
+        """The same request again gets the same response or, if that broke, resumes it."""
+        link = await self.replica.ledger.link(parent.tenant, parent.id.sibling(successor.id))
+        if link is None or link.response.deleted or not link.response.store:
+            raise _already_continued(Link(parent, successor))
+        if not link.response.broken:
+            return Ticket(link.response)
+        if link.successor is not None and link.successor.sent != _NOTHING and link.response.held:
+            return Ticket(link.response)  # the chat has moved on, and ended the broken turn
+        again = replace(place, news=News({}, [], [], []), at=link, withdraw=None, missed=[])
+        return await self.admit(replace(again, seen=link.response))
+
+    def _response(self, place: Place, id: ids.Id, model: str, workflow: Workflow) -> Response:
+        create, link = self.create, place.at
+        parent = link.response if link else None
+        kept = create.store or place.outside
+        first = link is None or (link.successor is None and (kept or link.response.held))
+        lines, depth = place_after(parent, id.own, first=first)
+        response = Response(
+            self.caller.tenant,
+            id,
+            model,
+            workflow.version,
+            int(self.replica.store.now()),
+            "queued" if create.background else "in_progress",
+            lines,
+            depth,
+            owner=place.conversation[1].owner if place.conversation else self.caller.user,
+            reader=self.caller.user,
+            roles=sorted(self.caller.roles),
+            options=create.options,
+            background=create.background,
+            logged=create.stream or create.background,
+            store=create.store,
+            in_conversation=place.conversation is not None,
+            first_child=first,
+        )
+        if parent is not None:
+            response.parent, response.owner = parent.id.own, parent.owner
+            response.previous = None if place.conversation else (place.seen or parent).id.own
+            if place.outside:  # it is the chat's response, made on the chat's terms
+                response.by = [self.caller.user] if self.application.caller else []
+                response.reader, response.roles = parent.reader, parent.roles
+                response.options, response.in_conversation = parent.options, parent.in_conversation
+                response.store, response.previous = True, parent.id.own
+                response.logged &= rules.sees_outcome(self.replica, self.caller, response)
+            if checkpoint_bytes(parent) > (limit := self.replica.settings.max_checkpoint_bytes):
+                raise ApiError("request_too_large", too_large(limit))
+        return response
+
+    async def _restore(
+        self, run: Run, place: Place, response: Response
+    ) -> tuple[dict[str, Any], Input | None]:
+        """Replay the checkpoint, and decide what of the request is answers and what a new turn."""
+        news = place.news
+        given: dict[str, Any] = {id: Typed(output) for id, output in news.answers.items()}
+        new = Input(news.messages, news.history) if news.messages or news.history else None
+        if place.at is None:
+            await run.restore()
+            return given, new
+        try:
+            async with asyncio.timeout(self.replica.settings.max_turn_seconds):
+                await run.restore(
+                    new_turn=new is not None,
+                    resume=self.resume,
+                    withdraw=[place.withdraw] if place.withdraw else (),
+                )
+        except TimeoutError:
+            raise ApiError("unavailable", "Replaying the checkpoint took too long.") from None
+        if given or not news.messages:
+            return given, new
+        pending = run.pending
+        reader = self.replica.answerer(self.caller)
+        seen = place.seen if place.seen and place.seen.model.endswith(CHAT) else None
+        question = chat_question(seen.waiting, reader) if seen else None
+        asked = next((each for each in pending if question and each.id == question.id), None)
+        if (target := asked or text_request(pending, reader)) is None:
+            return given, new
+        given[target.id] = as_answer(news.messages, target)
+        if asked is not None:
+            try:
+                run.read(given)
+            except InvalidAnswer as error:
+                response.misfit = f"That did not fit: {str(error).partition('does not fit: ')[2]}"
+                return {}, None
+        for message in news.history:
+            run.transcript.add(message, None, message.role == "assistant", "")
+        return given, None
+
+    def _meaning(self, run: Run, given: dict[str, Any], new: Input | None, place: Place) -> str:
+        """What makes two requests the same, whatever their order and spelling."""
+        types: dict[str, Pending] = {pending.id: pending for pending in run.pending}
+        answers = [
+            [id, to_json_text(_sorted(parse_answer(given[id], types[id].answer_type)))]
+            for id in sorted(given)
+        ]
+        said = [] if new is None and given else place.news.messages
+        who = None if self.resume else self.application.caller and self.caller.user
+        return digest(who, answers, [dump_message(message) for message in said], place.withdraw)
+
+    def _accept(self, turn: Turn, answers: dict[str, Any], new: Input | None, place: Place) -> None:
+        response, recorder = turn.response, turn.recorder
+        recorder.answerer = self.caller.user, sorted(self.caller.roles)
+        if response.logged:
+            recorder.output.create(response.render())
+        if not response.background or place.missed:
+            recorder.output.begin(response.render() if response.logged else {})
+        if not place.outside:
+            response.repeated = len(place.missed)
+            for item in place.missed:
+                recorder.output.add(item)
+        turn.run.accept(answers, new)
+
+    def _admission(self, place: Place, response: Response, marker: Successor) -> Write:
+        own = response.id.own
+        expect: dict[str, bytes | Expect] = {fields.RESPONSE + own: Expect.ABSENT}
+        put: dict[str, bytes] = {}
+        if response.store and place.news.items:
+            kept = (
+                {item["id"] for item in place.conversation[1].added} if place.conversation else ()
+            )
+            listed = [{**i.wire, "id": i.id} if i.id in kept else i.wire for i in place.news.items]
+            put[fields.INPUT + own] = seal(listed)
+        if (parent := response.parent) is not None:
+            expect[fields.RESPONSE + parent] = Expect.PRESENT
+            if response.first_child:
+                expect[fields.SUCCESSOR + parent] = Expect.ABSENT
+                put[fields.SUCCESSOR + parent] = dump(marker)
+            elif response.store:
+                branch = f"{fields.BRANCH}{parent}:{marker.sent}"
+                put[branch] = dump(marker)
+                if self.resume:
+                    expect[branch] = Expect.ABSENT
+        if place.conversation is not None:
+            _, conversation, stored = place.conversation
+            expect[fields.CONVERSATION] = stored
+            put[fields.CONVERSATION] = dump(replace(conversation, head=own, added=[]))
+        return Write(expect, put)
+
+    async def _start(self, turn: Turn, fence: Fence) -> Ticket:
+        replica, response = self.replica, turn.response
+        if self.create.stream and response.logged:
+            turn.feed = Feed(bounded=response.store)
+        share = _BACKGROUND_SHARE if replica.store.shared else replica.settings.max_background_turns
+        busy = replica.background_turns >= min(share, replica.settings.max_background_turns)
+        turn.start(fence, queue=response.background and busy)
+        obstacle = await asyncio.shield(turn.admitted)
+        if obstacle is not None:
+            await quotas.release_turn(replica, response)
+            raise obstacle
+        return Ticket(response, turn)
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value, key=repr)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
+
+
+def _already_continued(link: Link) -> ApiError:
+    assert link.successor is not None
+    successor = link.response.id.sibling(link.successor.id).response
+    return ApiError(
+        "already_continued",
+        f"Response {link.response.id.response} holds a request that is answered only once, and has "
+        f"already been continued by {successor}. Continue from there.",
+        response_id=successor,
+    )

@@ -1,0 +1,53 @@
+"""A turn's events on their way to the client that is connected to the same process."""
+
+from __future__ import annotations
+
+import asyncio
+
+_MOST_BYTES = 256 * 1024
+
+
+class Feed:
+    """Batches that have been logged. A client that falls behind is left to read the log."""
+
+    __slots__ = ("_batches", "_bounded", "_size", "_waiter", "closed", "position")
+
+    def __init__(self, *, bounded: bool) -> None:
+        self.position = 0
+        """The number of events that have come in."""
+        self.closed = False
+        self._batches: list[bytes] = []
+        self._size = 0
+        self._bounded = bounded
+        self._waiter: asyncio.Future[None] | None = None
+
+    def push(self, position: int, data: bytes) -> None:
+        if self.closed:
+            return
+        if self._bounded and self._size > _MOST_BYTES:
+            return self.close()
+        self._batches.append(data)
+        self._size += len(data)
+        self.position = position
+        self._wake()
+
+    def close(self) -> None:
+        self.closed = True
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def take(self, patience: float) -> bytes:
+        """All that has come in, or nothing if it is closed or stays silent for so long."""
+        if not self._batches and not self.closed:
+            loop = asyncio.get_running_loop()
+            self._waiter = loop.create_future()
+            timer = loop.call_later(patience, self._wake)
+            try:
+                await self._waiter
+            finally:
+                timer.cancel()
+        batches, self._batches, self._size = self._batches, [], 0
+        return b"".join(batches)

@@ -1,0 +1,128 @@
+"""The fenced writes of one turn, one at a time.
+
+Each write expects the lease to be exactly as the last one left it, and replaces it. So a replica
+that has been taken over commits nothing more, and a write whose reply was lost is safe to repeat.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from ..ledger import fields, hints
+from ..ledger.records import Lease, Response, dump
+from ..stores import Expect, Hint, StoreUnavailable, Write
+from .replica import Replica, log
+
+
+class Conflict(Exception):
+    """Another request changed the conversation first. Nothing of this turn was written."""
+
+
+class LeaseLost(Exception):
+    """Another replica has the turn now, or its conversation has been deleted."""
+
+
+class Fence:
+    def __init__(
+        self,
+        replica: Replica,
+        response: Response,
+        *,
+        admission: Write | None = None,
+        taken: tuple[Lease, bytes] | None = None,
+    ) -> None:
+        self._replica, self._response = replica, response
+        self._admission = admission
+        """Joins the first write: until then the turn exists only here."""
+        self._stored: bytes | None
+        self._lease, self._stored = taken or (Lease(None, 0, 0, 1, 0, {}), None)
+        self._hinted = 0.0
+        self.attempt, self.commits = self._lease.attempt, self._lease.commits
+        self.cancelled = False
+        self.on_cancel: Callable[[], object] = lambda: None
+        self.on_outage: Callable[[StoreUnavailable], object] = lambda error: None
+
+    @property
+    def admitted(self) -> bool:
+        return self._admission is None
+
+    @property
+    def fresh(self) -> bool:
+        """Whether a step may begin on the strength of the last write."""
+        margin = self._replica.settings.lease_seconds / 2
+        return self._replica.store.now() < self._lease.until - margin
+
+    def hints(self, until: float) -> list[Hint]:
+        """What says elsewhere that this turn runs."""
+        response, entries = self._response, [hints.turn(self._response, until)]
+        if self._replica.settings.tenant_concurrent_turns:
+            entries.append(Hint(fields.quota(response.tenant, "turns"), response.id.own, until))
+        return entries
+
+    async def write(self, write: Write, cursor: dict[str, Any], *, release: bool = False) -> None:
+        """Commit `write` and renew the lease or, with `release`, leave the turn to any replica."""
+        replica, own, last = self._replica, self._response.id.own, self._lease
+        now, seconds = replica.store.now(), replica.settings.lease_seconds
+        owner, until = (None, now) if release else (replica.name, now + seconds)
+        lease = Lease(owner, until, last.writes + 1, self.attempt, self.commits, cursor)
+        stored = dump(lease)
+        write.proof = fields.LEASE + own
+        write.put = {**write.put, write.proof: stored}
+        if not self.admitted:
+            write.put[fields.RESPONSE + own] = self._response.dump()
+        # The hint need only be roughly right: whoever finds it due reads the lease itself.
+        if release or now - self._hinted > seconds / 4:
+            write.hints, self._hinted = [*write.hints, *self.hints(until)], now
+            write.keep_until = now + seconds + replica.settings.retention_seconds
+        await self._apply(write, watch_cancel=True)
+        self._lease, self._stored = lease, stored
+
+    async def finish(self, write: Write) -> None:
+        """Commit the end of the turn, and with it remove all that it needed only while it ran."""
+        own = self._response.id.own
+        if self.admitted:
+            commits = [fields.commit(own, number) for number in range(self.commits)]
+            write.delete = [*write.delete, fields.LEASE + own, fields.CANCEL + own, *commits]
+            await self._apply(write, watch_cancel=False)
+            self._replica.discard(self.hints(0))
+        else:
+            await self._apply(write, watch_cancel=False)
+
+    async def _apply(self, write: Write, *, watch_cancel: bool) -> None:
+        store, key, own = self._replica.store, self._response.key, self._response.id.own
+        if (admission := self._admission) is not None:
+            write.expect = admission.expect
+            write.put = {**admission.put, **write.put}
+            for name in write.delete:
+                write.put.pop(name, None)
+            if not await store.write(key, write):
+                raise Conflict
+            self._admission = None
+            return
+        assert self._stored is not None
+        names, failing_since, pause = [fields.LEASE + own, fields.CANCEL + own], None, 0.05
+        while True:
+            expect: dict[str, bytes | Expect] = {names[0]: self._stored}
+            if watch_cancel and not self.cancelled:
+                expect[names[1]] = Expect.ABSENT
+            write.expect = expect
+            try:
+                if await store.write(key, write):
+                    return
+                lease, _ = await store.read(key, names)
+            except StoreUnavailable as error:
+                # The turn is not lost with the store: it waits, and goes on when that is back.
+                if failing_since is None:
+                    log.warning("The store is unavailable; the turn waits for it: %s", error)
+                    failing_since = store.now()
+                elif store.now() - failing_since > min(self._replica.settings.lease_seconds, 10):
+                    self.on_outage(error)
+                await asyncio.sleep(pause)
+                pause = min(pause * 2, 0.25)
+                continue
+            if lease != self._stored:
+                raise LeaseLost
+            self.cancelled = True
+            self.on_cancel()

@@ -1,0 +1,120 @@
+"""What a response keeps of its run's events: its output, its usage and its trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rejoinder.engine import (
+    AnswerEvent,
+    CallEvent,
+    DeltaEvent,
+    Event,
+    MessageEvent,
+    NoteEvent,
+    RequestEvent,
+    StepEvent,
+    Usage,
+    UsageEvent,
+)
+
+from ..ledger.records import Response
+from ..protocol.output import Output, mend
+
+_MOST_TRACE_ROWS = 10_000
+_TRACE_FIELDS = {
+    "call": ("phase",),
+    "step": ("phase", "name"),
+    "request": ("call_id", "kind", "to"),
+    "answer": ("call_id", "outcome", "user", "roles"),
+    "attempt": ("attempt",),
+    "truncated": (),
+}
+
+
+def render_trace(response: Response, rows: list[list[Any]]) -> list[dict[str, Any]]:
+    """A stored row is `[type, milliseconds since created_at, path, address, *details]`."""
+    return [
+        {"type": kind, "at": response.created_at + ms / 1000, "path": path, "address": address}
+        | dict(zip(_TRACE_FIELDS[kind], details, strict=True))
+        for kind, ms, path, address, *details in rows
+    ]
+
+
+class Recorder:
+    def __init__(self, response: Response, clock: Callable[[], float]) -> None:
+        self._response, self._clock = response, clock
+        self.output = Output(response.id, logged=response.logged)
+        self.usage: Usage | None = None
+        self.trace: list[list[Any]] = []
+        self.truncated = False
+        """A token limit cut the last thing that was said."""
+        self.asked: list[str] = []
+        self.settled: list[str] = []
+        self.steps = 0
+        self.answerer: tuple[str | None, list[str]] = None, []
+        self._saved_rows = 0
+        self._saved_usage: Usage | None = None
+
+    def record(self, event: Event) -> None:
+        match event:
+            case DeltaEvent():
+                self.output.write(event.address, event.text, event.author, event.quiet)
+            case CallEvent():
+                self.note("call", event.path, event.address, event.phase)
+            case MessageEvent(message=message):
+                whole = message is not None and not message.truncated
+                keep = not event.retried
+                self.output.end(event.address, event.author, event.quiet, whole=whole, keep=keep)
+                if message is not None and not event.quiet:
+                    self.truncated = message.truncated
+            case StepEvent():
+                self.steps += event.phase != "started"
+                self.note("step", event.path, event.address, event.phase, event.name)
+            case NoteEvent():
+                agent = event.path.rpartition("/")[2]
+                self.output.add({"type": "reasoning", "agent": agent, "text": mend(event.text)})
+            case UsageEvent():
+                self.usage = event.usage if self.usage is None else self.usage + event.usage
+            case RequestEvent(pending=pending):
+                self.asked.append(pending.id)
+                self.note(
+                    "request", event.path, event.address, pending.id, pending.kind, pending.to
+                )
+            case AnswerEvent():
+                self.settled.append(event.request_id)
+                who = (None, []) if event.outcome == "timed_out" else self.answerer
+                self.note(
+                    "answer", event.path, event.address, event.request_id, event.outcome, *who
+                )
+
+    def note(self, kind: str, path: str, address: str, *details: Any) -> None:
+        if len(self.trace) >= _MOST_TRACE_ROWS and kind in ("call", "step"):
+            if len(self.trace) > _MOST_TRACE_ROWS:
+                return
+            kind, details = "truncated", ()
+        ms = round((self._clock() - self._response.created_at) * 1000, 1)
+        self.trace.append([kind, ms, path, address, *details])
+
+    def progress(self) -> dict[str, Any]:
+        """What is new since the last call, for a commit."""
+        progress: dict[str, Any] = {}
+        if (output := self.output.progress()) is not None:
+            progress.update(output=output, truncated=self.truncated)
+        if len(self.trace) > self._saved_rows:
+            progress["trace"], self._saved_rows = self.trace[self._saved_rows :], len(self.trace)
+        if self.usage is not self._saved_usage:
+            progress["usage"], self._saved_usage = self.usage_row(), self.usage
+        return progress
+
+    def recover(self, commits: list[dict[str, Any]], cursor: dict[str, Any]) -> None:
+        for commit in commits:
+            self.trace += commit.get("trace", ())
+            self.truncated = commit.get("truncated", self.truncated)
+            if "usage" in commit:
+                self.usage = Usage(*commit["usage"])
+        self._saved_rows, self._saved_usage = len(self.trace), self.usage
+        self.output.recover([commit["output"] for commit in commits if "output" in commit], cursor)
+
+    def usage_row(self) -> list[int] | None:
+        return None if self.usage is None else [getattr(self.usage, n) for n in Usage.__slots__]
