@@ -53,6 +53,8 @@ class Misfit(ValueError):
     def __init__(self, reason: str, place: Place = ()) -> None:
         super().__init__(reason)
         self.place = place
+        self.by_literal = False
+        """A Literal refused it, which in a union tends to mean that another member was meant."""
 
 
 class Option(NamedTuple):
@@ -111,6 +113,8 @@ def reads_raw(cls: Any) -> bool:
 
 def fit(value: Any, annotation: Any, place: Place = ()) -> Any:
     """The value, with its messages made into `Message`s; or a `Misfit`."""
+    if annotation is Any or (type(value) is annotation and annotation in (int, str, bool)):
+        return value
     misfits = []
     options = options_of(annotation)
     for option in sorted(options, key=lambda each: each.base is not type(value)):
@@ -123,7 +127,12 @@ def fit(value: Any, annotation: Any, place: Place = ()) -> Any:
 
 def most_telling(misfits: list[Misfit]) -> Misfit:
     """Of the reasons why no member of a union fits, the one that got furthest."""
-    return max(misfits, key=lambda each: (len(each.place), "ambiguous" in str(each)))
+    return max(misfits, key=_weight)
+
+
+def _weight(misfit: Misfit) -> tuple[int, bool, bool, bool]:
+    only_null = str(misfit).startswith("expected null")
+    return len(misfit.place), not only_null, not misfit.by_literal, "ambiguous" in str(misfit)
 
 
 def fit_option(value: Any, option: Option, place: Place) -> Any:
@@ -132,7 +141,9 @@ def fit_option(value: Any, option: Option, place: Place) -> Any:
     except Misfit:
         raise
     except ValueError as reason:
-        raise Misfit(str(reason), place) from None
+        misfit = Misfit(str(reason), place)
+        misfit.by_literal = option.base is Literal
+        raise misfit from None
 
 
 def _fit(value: Any, option: Option, place: Place) -> Any:

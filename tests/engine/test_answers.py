@@ -71,6 +71,15 @@ class Strict(BaseModel):
         return tags.split()
 
 
+class Cash(BaseModel):
+    kind: Literal["cash"]
+
+
+class Card(BaseModel):
+    kind: Literal["card"]
+    digits: int
+
+
 class Counts(TypedDict):
     n: int
 
@@ -180,6 +189,7 @@ def test_an_answer_is_read_as_a_person_would_type_it(annotation, sent, expected)
         (Small, "10", "less than or equal to 9"),
         (Access, "4", "1 or 2"),
         (Access, -1, "1 or 2"),
+        (None | Literal["a"], 1.5, "expected 'a'"),
         (Colour, "green", "'red' or 'navy'"),
         (Booking, "tomorrow", r"JSON object \(day, guests"),
         (Booking, '{"day": ', "expected JSON"),
@@ -210,6 +220,7 @@ def test_a_refusal_gives_its_reason_briefly(annotation, sent, reason):
         (Booking | Animal, {"day": "2026-03-04", "guests": 0}, "guests"),
         (Page[Booking], {"items": [{"day": "2026-03-04", "guests": True}]}, "items.0.guests"),
         (Loose, {"Count": "1"}, "Count"),
+        (Cash | Card, {"kind": "card", "digits": "x"}, "digits"),
         (Counts, {"n": True}, "n"),
         (Counts, {}, "n"),
     ],
