@@ -19,4 +19,4 @@ EXPOSE 8000
 HEALTHCHECK --interval=5s --timeout=5s --start-period=30s \
     CMD ["python", "-c", "import os, urllib.request as r; r.urlopen('http://127.0.0.1:%s/readyz' % os.environ['REJOINDER_PORT'])"]
 ENTRYPOINT ["sh", "/opt/entrypoint.sh"]
-CMD ["serve", "rejoinder.examples"]
+CMD ["serve", "rejoinder.examples.demo"]
