@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from rejoinder.engine import ToolCall, ToolResult
 from rejoinder.orchestrations import Model, OpenAIChat, Prompt
-from rejoinder.orchestrations.scripted import ScriptedModel
+from rejoinder.testing import ScriptedModel
 
 LABEL = "[scripted model]"
 

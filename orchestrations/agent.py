@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from rejoinder.engine import Context, Declined, Message, PublicError, ToolCall, Workflow
 
 from .models import Model, Prompt
-from .options import with_format, with_options, with_tool_choice
+from .options import Declared, with_format, with_options, with_tool_choice
 from .requests import ClientTool, ToolApproval
 from .schemas import as_input, read_json, schema_of
 from .scopes import Scope, scope
@@ -200,8 +200,7 @@ class Agent(Workflow):
             ctx.report(reply.usage)
         if tool_calls(reply.message) and prompt.settings.get("tool_choice") == "none":
             raise PublicError(f"{self.name} went on calling tools when it had to answer.")
-        own = {tool.name for tool in await self._toolbox.specs()}
-        clients = {tool.name for tool in prompt.tools} - own
+        clients = {tool.name for tool in prompt.tools if isinstance(tool, Declared)}
         parts, ids = [], {""}
         for part in reply.message.content:
             if isinstance(part, ToolCall):

@@ -131,6 +131,12 @@ class Endpoint(ABC):
         except openai.APIError as error:
             where = client.base_url.copy_with(userinfo=b"")
             raise ModelError(f"{self!r} at {where} failed: {error}") from error
+        except UnicodeEncodeError:
+            # Half a surrogate pair cannot be sent, and would fail every later turn as well.
+            text = json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")
+            if (mended := json.loads(text.decode("utf-16", "replace"))) == body:
+                raise
+            return await self._stream(client, mended, draft)
         try:
             async with stream:
                 async for event in stream:

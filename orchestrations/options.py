@@ -14,6 +14,10 @@ from .views import tool_calls
 _STEERING = ("instructions", "tools", "tool_choice")
 
 
+class Declared(ToolSpec):
+    """A tool that the client declared, and runs."""
+
+
 def with_options(prompt: Prompt, options: Mapping[str, Any], *, trusted: bool) -> Prompt:
     asked = {k: v for k, v in options.items() if v is not None and (trusted or k not in _STEERING)}
     instructions = join(prompt.instructions, asked.pop("instructions", ""))
@@ -58,7 +62,7 @@ def _declared(prompt: Prompt, tool: Mapping[str, Any]) -> ToolSpec:
     if any(own.name == name for own in prompt.tools):
         raise PublicError(f"The agent has a tool named {clip(name)} already; rename yours.")
     parameters = tool.get("parameters") or {"type": "object", "properties": {}}
-    return ToolSpec(name, tool.get("description") or "", parameters, bool(tool.get("strict")))
+    return Declared(name, tool.get("description") or "", parameters, bool(tool.get("strict")))
 
 
 def _just_used_a_tool(prompt: Prompt) -> bool:

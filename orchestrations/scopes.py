@@ -79,7 +79,8 @@ def within(origin: str, address: str) -> bool:
 
 
 def ancestors(address: str) -> Iterator[str]:
-    return (address[:n] for n, character in enumerate(address) if character == "/")
+    while address := address.rpartition("/")[0]:
+        yield address
 
 
 def _child(parent: str, descendant: str) -> str:

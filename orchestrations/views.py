@@ -38,7 +38,7 @@ def view(
     seen = _without_inner_work(newest_first(transcript, scope, scope.address), scope.address)
     if not trust_client:
         seen = map(_distrust, seen)
-    entries = _paired(seen)
+    entries = (entry for entry in _paired(seen) if entry.parts or entry.calls)
     kept = list(entries) if history is None else _window(entries, history)
     messages = _render(kept[::-1], agent)
     if history is not None and trust_client and not scope.in_tool:
@@ -64,22 +64,26 @@ def _without_inner_work(messages: Iterable[Message], viewer: str) -> Iterator[Me
     held: list[Message] = []
     callers: set[str] = set()
     around = set(ancestors(viewer))
+
+    def is_outside(message: Message) -> bool:
+        return not callers or callers.isdisjoint(ancestors(message.origin))
+
     for message in messages:
-        uses_tools = message.role == "tool" or tool_calls(message)
+        uses_tools = message.role != "user" and (message.role == "tool" or tool_calls(message))
         if uses_tools and message.origin and message.origin not in around:
             callers.add(message.origin)
         held.append(message)
         # A tool that has not finished is known only by its call, which is further back.
         if message.role == "user":
-            yield from (m for m in held if callers.isdisjoint(ancestors(m.origin)))
+            yield from filter(is_outside, held)
             held.clear()
-    yield from (m for m in held if callers.isdisjoint(ancestors(m.origin)))
+    yield from filter(is_outside, held)
 
 
 def _distrust(message: Message) -> Message:
-    if message.author is not None or message.origin:
+    if message.origin or message.position < 0:  # A workflow wrote it.
         return message
-    if message.role == "system" and message.position >= 0:
+    if message.role == "system":
         return replace(message, content=())
     parts = (part for part in message.content if not isinstance(part, ToolCall | ToolResult))
     return replace(message, content=tuple(parts))
@@ -105,12 +109,12 @@ def _paired(messages: Iterable[Message]) -> Iterator[_Entry]:
                 none = ToolResult(part.id, NO_RESULT), entry, user_turns
                 result, arrived, then = waiting.pop((message.origin, part.id), none)
                 (entry if then == user_turns else arrived).calls.append((part, result))
-            elif part != Text(""):
+            elif not isinstance(part, Text) or part.text:
                 entry.parts.append(part)
         if not waiting:
-            yield from (entry for entry in held if entry.parts or entry.calls)
+            yield from held
             held.clear()
-    yield from (entry for entry in held if entry.parts or entry.calls)
+    yield from held
 
 
 def _window(entries: Iterable[_Entry], size: int) -> list[_Entry]:
@@ -149,7 +153,8 @@ def _render(entries: list[_Entry], agent: str) -> list[Message]:
             # contribution, which the model should answer and not take for its own words.
             messages.append(Message("user", [f"[{source.author}] ", *entry.parts], source.author))
         elif source.role != "tool":
-            messages.append(Message(source.role, entry.parts, source.author))
+            whole = len(entry.parts) == len(source.content)
+            messages.append(source if whole else Message(source.role, entry.parts, source.author))
     return messages
 
 

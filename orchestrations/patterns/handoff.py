@@ -57,7 +57,7 @@ def handoff(
             question, last = given
             if ctx.is_pending(HandoffUserInput):
                 return last  # The user chatted on while this turn waited for an approval.
-            request = HandoffUserInput(agent=last.author or first, prompt=question.text)
+            request = HandoffUserInput(agent=last.author or first, prompt=question.text or "Go on.")
             if not (answer := await ctx.ask(request, repeatable=True)):
                 return last
             given = [await ctx.append(Message("user", m.content)) for m in answer]

@@ -3,7 +3,7 @@
 from rejoinder import Checkpoint
 from rejoinder.engine import ToolCall, ToolResult
 from rejoinder.orchestrations import Agent
-from rejoinder.orchestrations.scripted import ScriptedModel
+from rejoinder.testing import ScriptedModel
 
 call = ScriptedModel.call
 

@@ -112,7 +112,7 @@ async def test_agents_are_graph_nodes():
         return f"{text.lower()}!"
 
     await run(Graph("g", start=first).chain(first, lower, second).build(), "Hi")
-    assert shown(second) == ["user: Hi", "user: [first] FIRST", "user: first!"]
+    assert shown(second) == ["user: Hi", "assistant: FIRST", "user: first!"]
 
 
 async def test_a_run_started_inside_a_tool_is_on_its_own():

@@ -126,6 +126,15 @@ async def test_a_length_stop_keeps_the_text_and_drops_the_calls(kind):
     assert reply.message == Message("assistant", "So far", truncated=True)
 
 
+@both
+async def test_what_a_provider_would_refuse_is_not_sent(kind):
+    settings = {"tool_choice": "none", "parallel_tool_calls": True}
+    prompt = Prompt(messages=[Message("user", "half \ud83d")], settings=settings)
+    _, _, (call,) = await ask(kind, ["Ok."], prompt)
+    assert call.last == ("user", "half \ufffd")
+    assert settings.keys().isdisjoint(call.body)
+
+
 FORMAT = {"type": "json_schema", "name": "x", "schema": {"type": "object"}}
 FULL = Prompt(
     messages=[
