@@ -1,6 +1,6 @@
 """The package as users get it: installed in a new environment, and run outside the checkout."""
 
-import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -14,49 +14,16 @@ from tests.support.processes import ROOT, Process, clean_environment, free_port,
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 APP = """
-from pathlib import Path
+from refunds import agents
+from server import OWNER
 
-from rejoinder import Context, Request, workflow
-from server import PRICE  # the user's own server.py
-
-
-class Approve(Request[bool], name="approve"):
-    order: str
-    amount: int
-
-
-async def look_up(order: str) -> int:
-    return PRICE
-
-
-def pay(order: str, amount: int) -> str:
-    with Path("payments").open("a") as ledger:
-        ledger.write(f"{order}\\n")
-    return f"Paid {amount} for {order}."
-
-
-@workflow
-async def refund(ctx: Context, order: str) -> str:
-    amount = await ctx.step(look_up, order)
-    manager, finance = await ctx.gather(
-        ctx.ask(Approve(order=order, amount=amount), to="manager"),
-        ctx.ask(Approve(order=order, amount=amount), to="finance"),
-    )
-    if not (manager and finance):
-        return "Declined."
-    return await ctx.step(pay, order, amount)
-
-
-agents = [refund]
+assert OWNER == "the user"
 """
 
 
-def run(*command, cwd=None):
-    result = subprocess.run(
-        command, cwd=cwd, env=clean_environment(), capture_output=True, text=True
-    )
+def run(*command):
+    result = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
@@ -79,13 +46,20 @@ def rejoinder(request, tmp_path_factory):
 
 @pytest.fixture
 def project(tmp_path):
-    (tmp_path / "server.py").write_text("PRICE = 40\n")
+    (tmp_path / "server.py").write_text('OWNER = "the user"\n')
+    shutil.copy(ROOT / "tests/e2e/apps/refunds.py", tmp_path)
     (tmp_path / "app.py").write_text(APP)
     return tmp_path
 
 
 def test_a_refund_pauses_is_killed_and_pays_once(rejoinder, project, store_url, serve):
-    server = serve("app.py", store=store_url, cwd=project, program=[rejoinder, "serve"])
+    server = serve(
+        "app.py",
+        store=store_url,
+        cwd=project,
+        env={"EFFECTS": "effects"},
+        program=[rejoinder, "serve"],
+    )
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
 
         def approve(response, call):
@@ -96,14 +70,14 @@ def test_a_refund_pauses_is_killed_and_pays_once(rejoinder, project, store_url, 
 
         paused = client.responses.create(model="refund", input="A-17")
         manager, finance = (item for item in paused.output if item.type == "function_call")
-        assert "A-17" in json.dumps(json.loads(manager.arguments))
+        assert "A-17" in manager.arguments
         server.restart()
         half = approve(paused, manager)
         server.restart()
         paid, again = approve(half, finance), approve(half, finance)
 
     assert paid.output_text == again.output_text == "Paid 40 for A-17."
-    assert (project / "payments").read_text() == "A-17\n"
+    assert (project / "effects").read_text() == "look_up A-17\npay A-17 40\n"
 
 
 def test_the_demo_serves_its_agents_and_its_console(rejoinder, project):

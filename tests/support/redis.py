@@ -175,6 +175,13 @@ class RedisCluster(_Group):
         for node in dict.fromkeys([target, source, *self.masters]):
             node.command("CLUSTER", "SETSLOT", slot, "NODE", target.command("CLUSTER", "MYID"))
 
+        def epochs(node: RedisServer) -> frozenset[tuple[bytes, bytes]]:
+            rows = map(bytes.split, node.command("CLUSTER", "NODES").splitlines())
+            return frozenset((row[0], row[6]) for row in rows if b"master" in row[2])
+
+        # Moved again before the new epoch has spread, a slot can end up with no agreed owner.
+        wait_until(lambda: len(set(map(epochs, self.masters))) == 1, "the masters to agree")
+
     def move_slot(self, slot: int) -> None:
         self.finish_move(slot, *self.begin_move(slot))
 

@@ -17,6 +17,8 @@ from .topology import topology_of
 T = TypeVar("T")
 
 _RETRY_SECONDS = 2.0
+# Redirections and reloads of the script that are followed at once, with no pause.
+_MOST_DETOURS = 5
 # Longer than the second between syncs of `appendfsync everysec`, and shorter than the silence
 # after which a connection is given up.
 _WAIT_MILLISECONDS = 2000
@@ -85,7 +87,7 @@ class Client:
         lane = self._write_lane if writes else Lane.MAIN
         deadline = monotonic() + _RETRY_SECONDS
         pause = 0.005
-        importing = None
+        importing, detours = None, 0
         while True:
             try:
                 node = importing or (
@@ -101,13 +103,14 @@ class Client:
                     if lane is Lane.DURABLE:
                         await self._confirm(connection)
                     return reply
-                if monotonic() > deadline:
-                    raise _refusal(node, reply)
+                detours += 1
+                if detours > _MOST_DETOURS:
+                    raise Unreachable(f"Redis at {node} keeps answering {reply.code}.")
                 importing = await self._recover(connection, target, reply, importing)
             except Unreachable as failure:
                 if (once and isinstance(failure, ReplyLost)) or monotonic() > deadline:
                     raise
-                importing = None
+                importing, detours = None, 0
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, 0.2)
                 with suppress(Unreachable):  # The master may be well, though no Sentinel is.

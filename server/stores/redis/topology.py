@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
@@ -90,21 +91,22 @@ class Cluster(Topology):
         self._owners[slot(key)] = address
 
     async def refresh(self, ask: Ask) -> None:
-        async def opinion(node: Address) -> list[Address | None]:
+        async def opinion(node: Address) -> frozenset[tuple[int, int, Address]]:
             ranges = await ask(node, pack("CLUSTER", "SLOTS"))
             if isinstance(ranges, ErrorReply):
                 raise Unreachable(f"Redis at {node} refused CLUSTER SLOTS: {ranges.reason}.")
             if not ranges:
                 raise Unreachable(f"The Redis Cluster at {node} has no slots assigned yet.")
-            owners: list[Address | None] = [None] * SLOTS
-            for first, last, (host, port, *_), *_ in ranges:
-                owner = Address(host.decode() if host else node.host, port)
-                owners[first : last + 1] = [owner] * (last + 1 - first)
-            return owners
+            return frozenset(
+                (first, last, Address(host.decode() if host else node.host, port))
+                for first, last, (host, port, *_), *_ in ranges
+            )
 
-        # Any view will do: if it is stale, MOVED corrects it.
-        nodes = {*self._url.addresses, *self.masters()}
-        self._owners = (await _canvass(nodes, opinion))[0]
+        # A master that is cut off from the rest still names itself, so take the commonest view.
+        views = Counter(await _canvass({*self._url.addresses, *self.masters()}, opinion))
+        self._owners = [None] * SLOTS
+        for first, last, owner in views.most_common(1)[0][0]:
+            self._owners[first : last + 1] = [owner] * (last + 1 - first)
 
 
 async def _canvass(nodes: Iterable[Address], opinion: Callable[[Address], Awaitable[T]]) -> list[T]:
