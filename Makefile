@@ -28,6 +28,10 @@ test-model: install redis ## Run a real model under llama.cpp through the server
 	@sh tests/model/set-up.sh $(BIN)/python
 	$(PYTEST) tests/model $(ARGS)
 
+.PHONY: bench
+bench: install redis ## Measure speed and memory (ARGS names some, such as ARGS="floor turns")
+	$(BIN)/python -m benchmarks $(ARGS)
+
 lint: install ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
