@@ -12,10 +12,9 @@ from types import ModuleType
 from typing import Any
 
 from rejoinder.engine import Workflow
+from rejoinder.engine.catalog import Catalog
 
-
-class Mistake(Exception):
-    """Something that the user can put right. It is shown as one line, with no traceback."""
+from .mistakes import Mistake
 
 
 @dataclass
@@ -52,6 +51,10 @@ def load_targets(targets: list[str]) -> Served:
             if own is not None and earlier is not None and own is not earlier:
                 raise Mistake(f"Two targets define `{shared}`, and a server has only one.")
             setattr(served, shared, earlier if own is None else own)
+    try:
+        Catalog(served.agents)
+    except ValueError as error:
+        raise Mistake(str(error)) from None
     return served
 
 
