@@ -1,0 +1,31 @@
+"""Usage: python -m benchmarks [NAME[=SIZE] ...]. Prints Markdown tables. Needs Linux."""
+
+import os
+import platform
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import uvloop
+
+from . import growth, nodes, streams, throughput
+
+BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
+    "peer": throughput.peer,
+    "floor": throughput.floor,  # the same, without the peer
+    "latency": throughput.latency,
+    "stores": throughput.stores,
+    "engine": nodes.engine,
+    "turns": growth.turns,
+    "steps": growth.steps,
+    "paused": growth.paused,
+    "streams": streams.open_streams,
+    "agent": streams.agent,
+}
+
+chosen = [word.split("=") for word in sys.argv[1:] or [n for n in BENCHMARKS if n != "floor"]]
+if unknown := [name for name, *_ in chosen if name not in BENCHMARKS]:
+    sys.exit(f"There is no benchmark {unknown[0]}. Choose from: {', '.join(BENCHMARKS)}.")
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for name, *size in chosen:
+    uvloop.run(BENCHMARKS[name](*map(int, size)))

@@ -1,0 +1,60 @@
+"""The processes that the benchmarks measure, and the tables in which they report."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.processes import ROOT, Server
+from tests.support.redis import RedisServer
+
+HERE = Path(__file__).parent
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="rejoinder-bench-") as folder:
+        yield Path(folder)
+
+
+@contextmanager
+def redis(appendfsync: str = "everysec") -> Iterator[RedisServer]:
+    with scratch() as folder, RedisServer(folder, f"appendfsync {appendfsync}") as server:
+        yield server
+
+
+def rejoinder(store: str, **env: str) -> Server:
+    """With default settings, and so with every guarantee."""
+    return Server(HERE / "agents.py", store=store, env=env)
+
+
+def peer_python(name: str) -> Path:
+    """A peer's own environment, made on first use from peers/NAME.txt."""
+    folder = ROOT / ".tools" / f"bench-{name}"
+    python, ready = folder / "bin" / "python", folder / ".ready"
+    if not ready.exists():
+        print(f"Installing {name} into {folder.relative_to(ROOT)}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        wanted = HERE / "peers" / f"{name}.txt"
+        subprocess.run([python, "-m", "pip", "install", "-qq", "-r", wanted], check=True)
+        ready.touch()
+    return python
+
+
+def table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    def line(cells: Iterable[object]) -> str:
+        return "| " + " | ".join(map(_show, cells)) + " |"
+
+    names = list(header)
+    print(f"\n## {title}\n", line(names), "|" + "---|" * len(names), sep="\n")
+    print(*map(line, rows), sep="\n", flush=True)
+
+
+def _show(cell: object) -> str:
+    if isinstance(cell, float):
+        return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
+    return f"{cell:,}" if isinstance(cell, int) else str(cell)
