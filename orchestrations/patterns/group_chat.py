@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, TypeAdapter, create_model, model_validator
 
 from rejoinder.engine import Context, Message, Workflow
 
@@ -28,6 +28,11 @@ with, set finished to true instead."""
 
 
 class _Decision(BaseModel):
+    # Constrained decoding writes only what is required, though a reply with less is still read.
+    model_config = ConfigDict(
+        json_schema_extra={"required": ["reason", "finished", "next_speaker"]}
+    )
+
     reason: str = ""
     finished: bool = False
     next_speaker: str | None = None

@@ -5,12 +5,9 @@ The method is that of Magentic-One: a task ledger (facts and a plan), and a prog
 
 from __future__ import annotations
 
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
-from pydantic import BaseModel, TypeAdapter, model_validator
-
-T = TypeVar("T")
-Name = TypeVar("Name")
+from pydantic import BaseModel, TypeAdapter, create_model, model_validator
 
 PROMPTS = {
     "facts": """\
@@ -57,9 +54,8 @@ not about the team. If any of it was left undone, say so plainly. The request wa
 }
 
 
-class Judgement(BaseModel, Generic[T]):
+class Judgement(BaseModel):
     reason: str = ""
-    answer: T
 
     @model_validator(mode="before")
     @classmethod
@@ -67,12 +63,20 @@ class Judgement(BaseModel, Generic[T]):
         return value if isinstance(value, dict) else {"answer": value}
 
 
-class Progress(BaseModel, Generic[Name]):
-    is_request_satisfied: Judgement[bool]
-    is_in_loop: Judgement[bool]
-    is_progress_being_made: Judgement[bool]
-    next_speaker: Judgement[Name | None]
-    instruction_or_question: Judgement[str | None]
+class YesOrNo(Judgement):
+    answer: bool
+
+
+class Words(Judgement):
+    answer: str | None
+
+
+class Progress(BaseModel):
+    is_request_satisfied: YesOrNo
+    is_in_loop: YesOrNo
+    is_progress_being_made: YesOrNo
+    next_speaker: Words
+    instruction_or_question: Words
 
     @model_validator(mode="before")
     @classmethod
@@ -95,6 +99,7 @@ class Progress(BaseModel, Generic[Name]):
         return self.is_in_loop.answer or not self.is_progress_being_made.answer
 
 
-def progress_form(member: Any) -> TypeAdapter[Progress[Any]]:
+def progress_form(member: Any) -> TypeAdapter[Progress]:
     """The progress ledger of a team whose names are of the type `member`."""
-    return TypeAdapter(Progress[member])
+    speaker = create_model("Speaker", __base__=Words, answer=(member | None, ...))
+    return TypeAdapter(create_model("Ledger", __base__=Progress, next_speaker=(speaker, ...)))

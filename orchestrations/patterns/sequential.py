@@ -32,13 +32,14 @@ def sequential(
     """
     if sees not in ("conversation", "last"):
         raise ValueError(f'{name!r} has sees={sees!r}; give "conversation" or "last".')
-    members = roster(name, participants)
+    line = list(participants)
+    members = roster(name, [one for n, one in enumerate(line) if one not in line[:n]])
     reviews = Reviews.of(name, review, members, Reviewer(to, notify, timeout))
 
     async def run(ctx: Context, given: list[Message]) -> Message:
-        for place, member in enumerate(members.values(), 1):
+        for place, member in enumerate(line, 1):
             with scope(ctx, given, past=place == 1 or sees == "conversation"):
-                given = [await reviews.turn(ctx, member, given, quiet=place < len(members))]
+                given = [await reviews.turn(ctx, member, given, quiet=place < len(line))]
         return given[0]
 
     return pattern(
@@ -48,5 +49,5 @@ def sequential(
         description=description,
         allow=[OutputReview],
         parts=list(members.values()),
-        edges=[(before, after, "") for before, after in pairwise(members)],
+        edges=[(before.name, after.name, "") for before, after in pairwise(line)],
     )

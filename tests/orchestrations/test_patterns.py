@@ -29,6 +29,10 @@ async def test_in_a_sequence_each_sees_all_before_it_and_the_last_answers():
     assert shown(c) == ["user: Hi", "user: [a] A", "user: [shout] A!"]
 
 
+async def test_a_participant_may_come_twice_in_a_sequence():
+    assert (await run(sequential("s", [shout, steady("a"), shout]), "Hi")).outputs == ["A!"]
+
+
 async def test_seeing_only_the_last_reply_holds_inside_a_nested_pattern():
     b, c = steady("b"), steady("c")
     await run(sequential("s", [steady("a"), sequential("inner", [b, c])], sees="last"), "Hi")
@@ -176,7 +180,7 @@ async def test_a_manager_that_names_nobody_is_asked_again_a_few_times(bad):
     ("define", "told"),
     [
         (lambda: sequential("s", []), "no participants"),
-        (lambda: sequential("s", [shout, shout]), "two participants named 'shout'"),
+        (lambda: sequential("s", [shout, steady("shout")]), "two participants named 'shout'"),
         (lambda: sequential("s", [print]), "give agents or workflows"),
         (lambda: sequential("s", [shout], review=["shuot"]), "'shuot'"),
         (lambda: concurrent("s", [shout], to="editor"), "set review="),
