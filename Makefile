@@ -7,7 +7,8 @@ JOBS ?= 2
 ARGS ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help demo install test test-slow lint format lock redis
+.PHONY: help demo install test test-slow test-browser test-clients test-model chaos bench
+.PHONY: lint format lock redis
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -23,12 +24,20 @@ test: install redis ## Run the tests, on SQLite and a real Redis
 test-slow: install redis ## Run the slow tests: Cluster, Sentinel, nginx, packaging
 	$(PYTEST) -n $(JOBS) -m slow $(ARGS)
 
-.PHONY: test-model
+test-browser: install redis $(VENV)/.browser ## Drive the console in Chromium
+	$(PYTEST) tests/browser $(ARGS)
+
+test-clients: install redis ## Drive a server with real client packages, Python and npm
+	@sh tests/clients/set-up.sh $(BIN)/python
+	$(PYTEST) tests/clients $(ARGS)
+
+chaos: install redis ## Run conversations under kills and freezes, and check them (ARGS=--help)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
 test-model: install redis ## Run a real model under llama.cpp through the server
 	@sh tests/model/set-up.sh $(BIN)/python
 	$(PYTEST) tests/model $(ARGS)
 
-.PHONY: bench
 bench: install redis ## Measure speed and memory (ARGS names some, such as ARGS="floor turns")
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -43,7 +52,7 @@ format: install ## Mend what ruff can
 	$(BIN)/ruff format .
 
 lock: ## Pin new dependencies in constraints.txt, with uv (ARGS=--upgrade moves all pins)
-	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --all-extras --group dev --group browser --universal --python-version 3.11 \
 		--quiet --no-annotate --custom-compile-command "make lock" -o constraints.txt $(ARGS)
 
 redis:

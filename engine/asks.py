@@ -11,7 +11,7 @@ from typing import Any, Literal
 from .answers import parse_answer
 from .blame import blame
 from .codec import Json, schema_fingerprint
-from .errors import InvalidAnswer, RequestWithdrawn, UsageError
+from .errors import CheckpointUnreadable, InvalidAnswer, RequestWithdrawn, UsageError
 from .events import AnswerEvent, RequestEvent
 from .frames import Scope, begin
 from .journal import Entry, is_open
@@ -80,12 +80,7 @@ class OpenAsk:
         journal, entry = self.scope.frame.run.journal, self.entry
         if "dropped" not in entry.record:
             journal.amend(entry, dropped=True)
-
-        def revive() -> None:
-            if entry.address in journal.rows:
-                journal.amend(entry, dropped=None)
-
-        return revive
+        return partial(journal.amend, entry, dropped=None)
 
 
 class Ask:
@@ -106,8 +101,9 @@ class Ask:
         entry = self.entry or self._record()
         ask = OpenAsk(scope, entry, asking)
         await self._notify(ask)
-        if frame.run.scheduler.replaying and is_open(entry.record):
+        if self.entry is not None and is_open(entry.record):
             self._check_fields(entry)
+        if frame.run.scheduler.replaying and is_open(entry.record):
             frame.run.asks[entry.record["id"]] = ask
             await strand.pass_gate()
         match entry.record.get("outcome"):
@@ -124,7 +120,7 @@ class Ask:
         scope, asking, run = self.scope, self.asking, self.scope.frame.run
         now = float(run.clock())
         fields: dict[str, Any] = {
-            "id": run.id_prefix + scope.book.turn.mint(scope.address(self.key)),
+            "id": run.id_prefix + scope.book.turn.mint(scope.address(self.key), self.print),
             "path": asking.path,
             "request": self._encode(asking.request),
             "at": now,
@@ -154,6 +150,9 @@ class Ask:
         if stored == now:
             return
         before = frame.decode(stored, type(request))
+        if not isinstance(before, Request):
+            unreadable = CheckpointUnreadable(f"The request at {entry.address} is damaged.")
+            raise frame.run.refuse(frame, unreadable)
         for name, value in before:
             if frame.fingerprint([value]) != frame.fingerprint([getattr(request, name, None)]):
                 changed = frame.changed(f"ask {self.name}", f"asks it with another {name}")

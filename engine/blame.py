@@ -1,8 +1,8 @@
 """What to forget when a failure ends a turn, so that resuming it tries again just what failed.
 
 A failure is recorded, because the code may catch it. On its way up it gathers the undoing of that
-record, and of whatever each `except` or `finally` on the way went on to do. If it reaches the top,
-all that is undone; if it is caught, the notes go with it.
+record, and the loosening of whatever each `except` or `finally` on the way went on to do. If it
+reaches the top, all that is applied; if it is caught, the notes go with it.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ def blame(
     notes.undo += undo
     notes.source |= source
     if strand.scope is not None:
-        notes.undo.append(partial(strand.scope.forget_since, strand.scope.count))
+        notes.undo.append(partial(strand.scope.unsettle_since, strand.scope.count))
     return error
 
 

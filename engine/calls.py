@@ -9,16 +9,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .blame import blame, undo_failure
-from .codec import Json, decode, encode, fingerprint
-from .errors import RequestWithdrawn, UsageError
+from .codec import Json, encode, fingerprint
+from .errors import RequestWithdrawn
 from .events import CallEvent, Phase
 from .frames import Frame, Scope, begin
-from .scheduler import Fork, Halt, Strand
+from .journal import Entry
+from .scheduler import Fork, Halt, Strand, is_cancelling
 
 if TYPE_CHECKING:
     from .workflow import Workflow
 
 T = TypeVar("T")
+Finish = Callable[[Frame, Any], T]
 
 _LEVELS_PER_TASK = 24
 """Calls nest on one Python stack, so deep nesting moves to a new task now and then."""
@@ -34,7 +36,7 @@ def report(frame: Frame, phase: Phase) -> None:
         emit(CallEvent(frame.path, frame.entry.address, phase))
 
 
-async def invoke(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any], T]) -> T:
+async def invoke(frame: Frame, strand: Strand, value: Any, finish: Finish[T]) -> T:
     """Run a call's code, then `finish`, which turns its subtree into its result with no wait.
 
     A call that fails keeps its subtree, so that a restore can raise the same failure again.
@@ -46,7 +48,7 @@ async def invoke(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any
     try:
         while True:
             if scheduler.breathless():
-                await asyncio.sleep(0)
+                await strand.wait(asyncio.sleep(0))
             if "restarts" in entry.record:
                 value = frame.decode(entry.record.get("input"))
             strand.scope = frame.new_scope()
@@ -60,8 +62,10 @@ async def invoke(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any
             raise Halt
         if scheduler.replaying and not known_to_fail:
             await strand.pass_gate()
-        return finish(result)
+        return finish(frame, result)
     except (Exception, asyncio.CancelledError, SystemExit) as caught:
+        if isinstance(caught, asyncio.CancelledError) and is_cancelling():
+            strand.interrupted()
         if strand.over:
             raise
         frame.fault = error = _as_failure(caught, frame)
@@ -76,22 +80,16 @@ async def invoke(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any
         strand.scope = outer
 
 
-async def _invoke_apart(frame: Frame, strand: Strand, value: Any, finish: Callable[[Any], T]) -> T:
-    async def call(fresh: Strand) -> T:
-        fresh.scope = None
-        return await invoke(frame, fresh, value, finish)
-
-    result: T = (await run_all(strand, [call], None))[0]
+async def _invoke_apart(frame: Frame, strand: Strand, value: Any, finish: Finish[T]) -> T:
+    fork = Fork(frame.run.scheduler, strand, lambda _, fresh: invoke(frame, fresh, value, finish))
+    result: T = (await run_all(strand, fork, [0]))[0]
     return result
 
 
 def _as_failure(error: BaseException, frame: Frame) -> Exception:
     if isinstance(error, Exception):
         return error
-    failure = UsageError(
-        f"{frame.path} was interrupted by {type(error).__name__}, which cannot be replayed. "
-        "To bound a ctx call, give it timeout= rather than wrap it in asyncio.timeout."
-    )
+    failure = RuntimeError(f"{frame.path} raised {type(error).__name__}.")
     failure.__cause__ = error
     return failure
 
@@ -107,13 +105,34 @@ def _restart(frame: Frame, restart: Restart) -> None:
 
 
 def _reopen(frame: Frame) -> None:
-    if frame.entry.address in frame.run.journal.rows:
-        frame.run.journal.amend(frame.entry, failed=None)
+    frame.run.journal.amend(frame.entry, failed=None)
 
 
 def hand_up_hold(frame: Frame) -> None:
     if "held" in frame.entry.record and frame.parent is not None:
         frame.parent.hold()
+
+
+def collapse(frame: Frame, result: Any) -> Any:
+    """Put the result of a finished call in the place of all that it did."""
+    entry, journal = frame.entry, frame.run.journal
+    stored = frame.encode(result, f"the result of {frame.path}")
+    hand_up_hold(frame)
+    if entry.children:
+        journal.clear(entry)
+    name, print, version = entry.record["name"], entry.record["print"], frame.workflow.version
+    record = {"kind": "call", "name": name, "print": print, "version": version, "result": stored}
+    journal.put(entry, record)
+    if frame.run.emit:
+        report(frame, "finished")
+    return frame.decode(stored)
+
+
+def frame_for(child: Workflow, entry: Entry, parent: Frame) -> Frame:
+    """The frame of a call that has begun, which stays with the version that began it."""
+    if entry.record["version"] != child.version:
+        child = parent.run.version_for(parent, entry)
+    return Frame(parent.run, parent.turn, child, entry, parent)
 
 
 class Call:
@@ -129,7 +148,7 @@ class Call:
     ) -> None:
         self.scope, self.child, self.on_request, self.quiet = scope, child, on_request, quiet
         frame, transcript = scope.frame, scope.frame.run.transcript
-        types = child._types.within(frame.types)
+        types = child._types_within(frame.types)
         # The child gets a copy: a restore skips a finished child, and so whatever it did to this.
         where = f"the input of {frame.path}/{child.name}"
         self.input = encode(value, types, transcript, where=where)
@@ -138,71 +157,48 @@ class Call:
         self.entry = scope.recorded(self.key, "call", child.name, self.print)
 
     async def run(self) -> Any:
-        scope, parent, run = self.scope, self.scope.frame, self.scope.frame.run
+        scope, parent, child = self.scope, self.scope.frame, self.child
         strand = await begin(scope, self.entry)
-        child, entry = self.child, self.entry
-        if entry is None:
-            entry = scope.record(self.key, "call", child.name, self.print, version=child.version)
-        elif "result" in entry.record:
-            return decode(entry.record["result"], child._types.within(parent.types), run.transcript)
-        elif entry.record["version"] != child.version:
-            child = run.version_for(parent, entry)
-        frame = Frame(run, parent.turn, child, entry, parent)
+        entry = self.entry or scope.record(
+            self.key, "call", child.name, self.print, version=child.version
+        )
+        if "result" in entry.record:
+            return parent.decode(entry.record["result"], None, child._types_within(parent.types))
+        frame = frame_for(child, entry, parent)
         frame.quiet |= self.quiet
         if self.on_request is not None:
             frame.relay = self.on_request, parent
         if self.entry is None:
             report(frame, "started")
-        return await invoke(frame, strand, frame.decode(self.input), partial(self._collapse, frame))
-
-    def _collapse(self, frame: Frame, result: Any) -> Any:
-        stored = frame.encode(result, f"the result of {frame.path}")
-        hand_up_hold(frame)
-        frame.run.journal.clear(frame.entry)
-        name, version = frame.workflow.name, frame.workflow.version
-        self.scope.record(self.key, "call", name, self.print, version=version, result=stored)
-        report(frame, "finished")
-        return frame.decode(stored)
+        return await invoke(frame, strand, frame.decode(self.input), collapse)
 
 
 async def gather(
     scope: Scope, key: str, calls: Sequence[Awaitable[Any]], limit: int | None
 ) -> list[Any]:
-    async def branch(index: int, strand: Strand) -> Any:
+    def branch(index: int, strand: Strand) -> Awaitable[Any]:
         strand.scope = scope.branch(f"{key}.{index}")
-        return await calls[index]
+        return calls[index]
 
     try:
-        strand = scope.frame.run.scheduler.strand()
-        if limit and (unclaimed := scope.book.unclaimed):
-            # Branches that a resumed failure tries again can keep later ones from starting yet.
-            unclaimed -= {recorded for recorded in unclaimed if recorded.startswith(f"{key}.")}
-        return await run_all(strand, [partial(branch, n) for n in range(len(calls))], limit)
-    finally:
+        strand = await begin(scope, scope.book.entry)
+        fork = Fork(strand.fork.scheduler, strand, branch, limit)
+        if limit and scope.book.unclaimed:
+            scope.book.unstarted[key] = fork
+        return await run_all(strand, fork, range(len(calls)))
+    except BaseException:
         for call in calls:
             if inspect.iscoroutine(call) and not call.cr_suspended:
                 call.close()  # never begun: spare it the warning
+        raise
 
 
-async def run_all(
-    strand: Strand, jobs: Sequence[Callable[[Strand], Awaitable[Any]]], limit: int | None
-) -> list[Any]:
-    fork = Fork(strand.fork.scheduler, strand, limit)
-    results: list[Any] = [None] * len(jobs)
-    failures: dict[int, Exception] = {}
-
-    async def job(index: int, worker: Strand) -> None:
-        try:
-            results[index] = await jobs[index](worker)
-        except Exception as error:
-            failures[index], fork.failed = error, True
-
-    for index in range(len(jobs)):
-        fork.spawn(partial(job, index))
+async def run_all(strand: Strand, fork: Fork, jobs: Sequence[int]) -> list[Any]:
+    fork.spawn(jobs)
     await fork.wait()
-    if failures:
-        raise first_failure(strand, fork, [failures[index] for index in sorted(failures)])
-    return results
+    if fork.failures:
+        raise first_failure(strand, fork, [fork.failures[job] for job in sorted(fork.failures)])
+    return list(map(fork.results.get, jobs))
 
 
 def first_failure(strand: Strand, fork: Fork, failures: list[Exception]) -> Exception:

@@ -9,24 +9,9 @@ from .codec import seal, unseal
 from .errors import CheckpointUnreadable, clip
 from .journal import Record
 from .messages import Transcript, dump_message, load_message
+from .records import checked
 
-_NAMED: dict[str, type] = {"name": str, "print": str}
-_FIELDS: dict[str, dict[str, type]] = {
-    "turns": {"count": int},
-    "input": {"seed": str, "caller": dict, "history": list, "messages": list},
-    "turn": {"name": str, "version": int, "caller": dict, "status": str, "input": object},
-    "call": {**_NAMED, "version": int},
-    "node": {"name": str, "version": int, "input": object, "lane": str, "depth": int},
-    "join": {"name": str, "lane": str, "expects": list, "firings": dict},
-    "step": _NAMED,
-    "say": _NAMED,
-    "note": _NAMED,
-    "append": _NAMED,
-    "read": _NAMED,
-    "write": _NAMED,
-    "ask": {**_NAMED, "id": str, "path": str, "at": float},
-    "value": {"value": object},
-}
+__all__ = ["Checkpoint", "assemble", "checked", "is_held", "rows_of"]
 
 
 class Checkpoint:
@@ -81,20 +66,3 @@ def rows_of(checkpoint: Checkpoint) -> Mapping[str, Record]:
 def is_held(rows: Mapping[str, Record]) -> bool:
     """Whether a once-only request has been asked by a turn that has not yet returned."""
     return any("held" in record for record in rows.values())
-
-
-def checked(rows: Any) -> dict[str, Record]:
-    """Stored rows, once they are known to form a tree of records that this release knows."""
-    if not isinstance(rows, dict):
-        raise CheckpointUnreadable("The checkpoint's journal is not a map of records.")
-    for address, record in rows.items():
-        kind = record.get("kind") if isinstance(record, dict) else None
-        if not isinstance(kind, str) or kind not in _FIELDS or not address:
-            raise CheckpointUnreadable(f"The record at {clip(address)} is of no known kind.")
-        for name, expected in _FIELDS[kind].items():
-            if name not in record or not isinstance(record[name], expected):
-                raise CheckpointUnreadable(f"The {kind} at {clip(address)} has no valid {name}.")
-        above, slash, _ = address.rpartition("/")
-        if slash and above not in rows:
-            raise CheckpointUnreadable(f"The record at {clip(address)} has lost its parent.")
-    return rows

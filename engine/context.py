@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 from . import calls, speech
 from .asks import Ask, Asking
 from .caller import Caller
-from .codec import Json, decode, encode
+from .codec import Json, encode
 from .errors import UsageError
 from .events import Usage, UsageEvent
 from .frames import Frame
@@ -36,6 +36,9 @@ class Context:
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
+
+    def _made(self, call: Call[T]) -> Call[T]:
+        return self._frame.run.scheduler.made(call)
 
     @overload
     def step(
@@ -68,7 +71,7 @@ class Context:
         `retry` is a number of further attempts or a `Retry`; `timeout` bounds each attempt.
         """
         scope = self._frame.enter()
-        return Step(scope, scope.claim(), fn, args, retry, timeout, name).run()
+        return self._made(Step(scope, scope.claim(), fn, args, retry, timeout, name).run())
 
     def produce(
         self,
@@ -86,7 +89,7 @@ class Context:
         scope = self._frame.enter()
         step = speech.Produce(scope, scope.claim(), fn, args, retry, timeout, name)
         step.quiet = quiet
-        return step.run()
+        return self._made(step.run())
 
     @overload
     def ask(
@@ -147,7 +150,7 @@ class Context:
             changes: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
             asking = replace(scope.relaying, **changes)
             asking.repeatable &= asking.to is None
-        return Ask(scope, scope.claim(), asking).run()
+        return self._made(Ask(scope, scope.claim(), asking).run())
 
     def call(
         self,
@@ -168,7 +171,7 @@ class Context:
                 f"ctx.call takes a workflow, not a {type(child).__name__}: decorate a function "
                 "with @workflow, and finish a Graph with .build()."
             )
-        return calls.Call(scope, child, value, on_request, quiet).run()
+        return self._made(calls.Call(scope, child, value, on_request, quiet).run())
 
     def gather(self, *branches: Awaitable[Any], limit: int | None = None) -> Call[list[Any]]:
         """Run `ctx` calls, or coroutines that make them, at once; results come in the order given.
@@ -180,24 +183,26 @@ class Context:
         if limit is not None and limit < 1:
             raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
         for branch in branches:
-            if asyncio.isfuture(branch) or not inspect.isawaitable(branch):
+            if not inspect.iscoroutine(branch) and (
+                asyncio.isfuture(branch) or not inspect.isawaitable(branch)
+            ):
                 raise TypeError(
                     f"ctx.gather takes ctx calls and coroutines, not a {type(branch).__name__}. "
                     "Spread a list with *, and start no tasks of your own."
                 )
-        return calls.gather(scope, scope.claim(), branches, limit)
+        return self._made(calls.gather(scope, scope.claim(), branches, limit))
 
     def say(self, content: str | Message | AsyncIterable[str]) -> Call[Message]:
         """Send an assistant message, streamed as it is made. The transcript holds it once."""
         scope = self._frame.enter()
         if isinstance(content, AsyncIterable):
-            return speech.SayStream(scope, content).run()
+            return self._made(speech.SayStream(scope, content).run())
         if not isinstance(content, str | Message):
             raise TypeError(
                 f"ctx.say takes text, a Message or an async iterable, not {type(content).__name__}."
             )
         key = scope.claim()
-        return speech.say(scope, key, scope.recorded(key, "say"), as_reply(content))
+        return self._made(speech.say(scope, key, scope.recorded(key, "say"), as_reply(content)))
 
     def note(self, text: str) -> Call[None]:
         """Report progress, outside the final answer and the transcript."""
@@ -205,7 +210,7 @@ class Context:
         if not isinstance(text, str):
             raise TypeError(f"ctx.note takes text, not {type(text).__name__}.")
         key = scope.claim()
-        return speech.note(scope, key, scope.recorded(key, "note"), text)
+        return self._made(speech.note(scope, key, scope.recorded(key, "note"), text))
 
     def append(self, message: Message) -> Call[Message]:
         """Add a message to the transcript, unless it is there, without showing it to the client."""
@@ -213,7 +218,7 @@ class Context:
         if not isinstance(message, Message):
             raise TypeError(f"ctx.append takes a Message, not {type(message).__name__}.")
         key = scope.claim()
-        return speech.append(scope, key, scope.recorded(key, "append"), message)
+        return self._made(speech.append(scope, key, scope.recorded(key, "append"), message))
 
     async def restart(self, value: Any = None, *, latest: bool = False) -> NoReturn:
         """Begin this call again with `value` and an empty journal; its state is kept.
@@ -301,7 +306,7 @@ class State:
             return [] if entry is None else [entry.record["value"]]
 
         found = _read(frame, f"state {key}", look)
-        return decode(found[0], types, frame.run.transcript) if found else default
+        return frame.decode(found[0], None, types) if found else default
 
     def set(self, key: str, value: Any) -> None:
         frame, stored_key = self._frame, state_key(key)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from .caller import Caller
 from .codec import Json, Types, decode, encode, fingerprint
-from .errors import UsageError, WorkflowChanged
+from .errors import CheckpointUnreadable, UsageError, WorkflowChanged
 from .journal import STATE, Entry, Record, written_order
-from .scheduler import Strand
+from .scheduler import Fork, Strand
 
 if TYPE_CHECKING:
     from .asks import Asking
@@ -59,6 +59,7 @@ class Frame:
         "turn",
         "types",
         "unclaimed",
+        "unstarted",
         "workflow",
     )
 
@@ -69,6 +70,8 @@ class Frame:
         self.parent = parent
         self.unclaimed: set[str] | None = None
         """During a restore, the keys of recorded calls that the code has not made again yet."""
+        self.unstarted: dict[str, Fork]
+        """Along with that, its gathers that have a limit, by key."""
         self.fault: Exception | None = None
         self.state: tuple[Entry, Types]
         """Where its `ctx.state` is kept, and the allowlist that reads it."""
@@ -81,20 +84,18 @@ class Frame:
         else:
             self.path, self.depth = f"{parent.path}/{workflow.name}", parent.depth + 1
             self.quiet, self.relay = parent.quiet, parent.relay
-            self.types = workflow._types.within(parent.types)
+            self.types = workflow._types_within(parent.types)
             self.state = entry, self.types
-            if workflow._transparent:
-                self.path, self.state = parent.path, parent.state
-            elif (parent.workflow._transparent or entry.record["kind"] == "node") and (
-                workflow._is_function
-            ):
-                self.state = parent.state
 
     def encode(self, value: Any, where: str, hint: Any = None) -> Json:
         return encode(value, self.types, self.run.transcript, hint, where=where)
 
-    def decode(self, data: Json, hint: Any = None) -> Any:
-        return decode(data, self.types, self.run.transcript, hint)
+    def decode(self, data: Json, hint: Any = None, types: Types | None = None) -> Any:
+        """What cannot be read refuses the run: it is no failure for the workflow to catch."""
+        try:
+            return decode(data, types or self.types, self.run.transcript, hint)
+        except CheckpointUnreadable as error:
+            raise self.run.refuse(self, error) from None
 
     def fingerprint(self, values: list[Any], hints: tuple[Any, ...] = ()) -> str:
         return fingerprint(values, self.types, self.run.transcript, hints)
@@ -105,7 +106,12 @@ class Frame:
 
     def new_scope(self) -> Scope:
         if self.entry.children and self.run.scheduler.replaying:
-            self.unclaimed = {key for key in self.entry.children if not key.startswith(STATE)}
+            self.unstarted = {}
+            self.unclaimed = {
+                key
+                for key, entry in self.entry.children.items()
+                if not key.startswith(STATE) and "tentative" not in entry.record
+            }
             self.run.replayed.append(self)
         restarts = self.entry.record.get("restarts")
         return Scope(self, self, f"r{restarts}." if restarts else "")
@@ -134,7 +140,11 @@ class Frame:
         """The mismatch, if a restore has come to rest with recorded calls still not made."""
         if not self.unclaimed:
             return None
-        record = self.entry.children[min(self.unclaimed, key=written_order)].record
+        # Under a limit, a branch that a resumed failure tries again can keep later ones waiting.
+        later = tuple(f"{key}.{n}." for key, fork in self.unstarted.items() for n in fork.queue)
+        if not (missed := [key for key in self.unclaimed if not key.startswith(later)]):
+            return None
+        record = self.entry.children[min(missed, key=written_order)].record
         now = f"raises {type(self.fault).__name__} before it" if self.fault else "does not reach it"
         error = self.changed(describe(record["kind"], record.get("name", "")), now)
         error.__cause__ = self.fault
@@ -177,28 +187,44 @@ class Scope:
             return None
         if book.unclaimed:
             book.unclaimed.discard(key)
-        record = entry.record
-        then = describe(record["kind"], record.get("name", ""))
-        if record["kind"] != kind or record["name"] != name:
-            raise book.run.refuse(book, book.changed(then, f"makes {describe(kind, name)}"))
-        if record["print"] != print:
+        record, journal = entry.record, book.run.journal
+        alike = record["kind"] == kind and record["name"] == name
+        if alike and record["print"] == print:
+            if "tentative" in record:
+                journal.amend(entry, tentative=None)
+            return entry
+        if "tentative" in record:
+            journal.remove(entry)
+            return None
+        now = f"makes {describe(kind, name)}"
+        if alike:
             what = "fields or another answer type" if kind == "ask" else "arguments"
-            now = f"makes {then} with other {what} ({print}, was {record['print']})"
-            raise book.run.refuse(book, book.changed(then, now))
-        return entry
+            now += f" with other {what} ({print}, was {record['print']})"
+        then = describe(record["kind"], record.get("name", ""))
+        raise book.run.refuse(book, book.changed(then, now))
 
     def record(self, key: str, kind: str, name: str = "", print: str = "", **more: Any) -> Entry:
         record = {"kind": kind, "name": name, "print": print, **more}
         return self.book.run.journal.add(self.book.entry, key, record)
 
-    def forget_since(self, count: int) -> None:
-        """Remove the records of this scope's calls from ordinal `count` on."""
+    def unsettle_since(self, count: int) -> None:
+        """The code may go another way from ordinal `count` on, so those calls no longer bind it.
+
+        What had an effect or an answer is kept as *tentative*: it counts if the same call is made
+        in the same place again, and gives way to any other.
+        """
         if count == self.count:
             return
+        journal = self.book.run.journal
         for key, entry in list(self.book.entry.children.items()):
             ordinal = key.removeprefix(self.prefix).partition(".")[0]
             if key.startswith(self.prefix) and ordinal.isdecimal() and int(ordinal) >= count:
-                self.book.run.journal.remove(entry)
+                record = entry.record
+                returned = record["kind"] == "call" and "result" in record
+                if returned or record["kind"] == "step" or "outcome" in record:
+                    journal.amend(entry, tentative=True)
+                else:
+                    journal.remove(entry)
 
 
 async def begin(scope: Scope, entry: Entry | None) -> Strand:
@@ -206,6 +232,6 @@ async def begin(scope: Scope, entry: Entry | None) -> Strand:
     strand = scope.frame.run.scheduler.strand()
     if strand.scope is None:
         scope.frame.enter()  # raises: this is inside a step
-    if entry is None:
+    if entry is None and strand.fork.scheduler.replaying:
         await strand.pass_gate()
     return strand

@@ -24,7 +24,7 @@ class Entry:
     def __init__(self, parent: Entry | None, key: str, record: Record) -> None:
         self.parent = parent
         self.key = key
-        self.address: str = f"{parent.address}/{key}" if parent and parent.address else key
+        self.address: str = key if parent is None or not parent.key else f"{parent.address}/{key}"
         self.record = record
         self.children: dict[str, Entry] = {}
 
@@ -47,12 +47,14 @@ class Journal:
         entry = parent.children.get(key)
         if entry is None:
             entry = parent.children[key] = Entry(parent, key, record)
-        self.put(entry, record)
+        self._touched.setdefault(entry.address, entry.address in self.rows)
+        self.rows[entry.address] = entry.record = record
         return entry
 
     def put(self, entry: Entry, record: Record) -> None:
-        self._touched.setdefault(entry.address, entry.address in self.rows)
-        self.rows[entry.address] = entry.record = record
+        """Replace the record of an entry, if it is still there."""
+        if entry.parent is not None and entry.parent.children.get(entry.key) is entry:
+            self.add(entry.parent, entry.key, record)
 
     def amend(self, entry: Entry, **fields: Any) -> None:
         """Change some fields of a record; None removes one."""
@@ -67,12 +69,14 @@ class Journal:
         if entry.parent is None or self.rows.get(entry.address) is not entry.record:
             return
         del entry.parent.children[entry.key]
-        doomed = [entry]
+        doomed, rows, touched = [entry], self.rows, self._touched
         for below in doomed:
-            del self.rows[below.address]
-            if not self._touched.setdefault(below.address, True):
-                del self._touched[below.address]
-            doomed += below.children.values()
+            del rows[below.address]
+            if not touched.setdefault(below.address, True):
+                del touched[below.address]
+            if below.children:
+                doomed += below.children.values()
+                below.children.clear()  # with no cycle left, they are freed at once
 
     def clear(self, entry: Entry, *, keep_state: bool = False) -> None:
         for child in list(entry.children.values()):

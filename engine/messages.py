@@ -209,13 +209,19 @@ class OpenTranscript(Transcript):
 
     def __init__(self, earlier: Transcript) -> None:
         super().__init__(earlier._shared, min(earlier._split, len(earlier)))
-        self._own = earlier._own[: len(earlier) - self._split]
+        if len(earlier) > self._split:
+            self._own = earlier._own
         self._length = len(earlier)
 
     def add(self, message: Message, author: str | None, said: bool, origin: str) -> Message:
         """Append a message, and return the copy that now stands in the transcript."""
         role, content, truncated = message.role, message.content, message.truncated
         placed = Message(role, content, author, truncated, said, origin, self._length)
-        self._own.append(placed)
+        # Runs from one checkpoint share a list. The first to go on extends it, and the rest copy.
+        index = self._length - self._split
+        if len(self._own) == index:
+            self._own.append(placed)
+        if self._own[index] is not placed:
+            self._own = [*self._own[:index], placed]
         self._length += 1
         return placed

@@ -14,7 +14,6 @@ import secrets
 import threading
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .answers import Typed
@@ -23,7 +22,7 @@ from .caller import Caller
 from .catalog import Catalog
 from .checkpoint import Checkpoint, assemble, rows_of
 from .codec import Json
-from .errors import InvalidAnswer, PublicError, Refusal, WorkflowChanged, clip
+from .errors import CheckpointUnreadable, InvalidAnswer, PublicError, Refusal, WorkflowChanged, clip
 from .events import Event
 from .frames import Frame
 from .journal import Entry, Journal, is_open, written_order
@@ -76,12 +75,12 @@ class Run:
         """Gets a description of each step and the means to perform it, and gives its result."""
         self.outputs: list[Any] = []
         self.turns = Turns(self)
-        self.scheduler = Scheduler(self.turns.pause, replaying=False)
+        self.scheduler = Scheduler(self.turns, replaying=False)
         self.asks: dict[str, OpenAsk] = {}
         """The open requests that the restore came upon."""
         self.replayed: list[Frame] = []
         self.stranded: set[str] = set()
-        """Turns whose code has changed, left as they are while another's request is withdrawn."""
+        """Turns that cannot be restored, left as they are while another's request is withdrawn."""
         self._steps_left, self._max_steps = max_steps, max_steps
         self._withdrawing: Collection[str] = ()
         self._mismatched: Entry | None = None
@@ -108,7 +107,7 @@ class Run:
         while True:
             try:
                 return await self._replay()
-            except WorkflowChanged:
+            except (WorkflowChanged, CheckpointUnreadable):
                 turn = self._mismatched
                 if turn is None or not withdraw:
                     raise
@@ -187,11 +186,13 @@ class Run:
     async def _replay(self) -> None:
         turns = self.turns.to_replay()
         self.asks, self.replayed, self._mismatched = {}, [], None
-        self.scheduler = scheduler = Scheduler(self.turns.pause, replaying=bool(turns))
+        if self.scheduler.over:
+            self.scheduler = Scheduler(self.turns, replaying=False)
         if not turns:
             return
-        for turn in turns:
-            scheduler.root.spawn(partial(self.turns.play, turn))
+        scheduler = self.scheduler
+        scheduler.replaying = True
+        scheduler.root.spawn(turns)
         await scheduler.until_still()
         for frame in self.replayed:
             if changed := frame.check_replayed():

@@ -14,8 +14,10 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextvars import copy_context
+from inspect import CORO_CREATED, getcoroutinestate
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
 
 from .errors import UsageError
 
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from .asks import OpenAsk
     from .frames import Scope
 
-Job = Callable[["Strand"], Awaitable[None]]
+C = TypeVar("C", bound=Coroutine[Any, Any, Any])
 
 _BREATH = 256
 """Work that never waits lets the event loop run once in this many calls."""
@@ -31,6 +33,17 @@ _BREATH = 256
 
 class Halt(BaseException):
     """Unwinds a strand of a run that is over. `except Exception` must not catch it."""
+
+
+class Overseer(Protocol):
+    def play(self, job: Any, strand: Strand) -> Awaitable[None]:
+        """Run a job of the root."""
+
+    def pause(self, strand: Strand) -> None:
+        """A job of the root has parked."""
+
+    def fail(self, error: Exception) -> None:
+        """End the run as failed."""
 
 
 class Strand:
@@ -49,54 +62,83 @@ class Strand:
 
     async def park(self, ask: OpenAsk) -> NoReturn:
         self.fork.park(self, [ask])
-        await asyncio.get_running_loop().create_future()
+        await self.wait(asyncio.get_running_loop().create_future())
         raise AssertionError("a parked strand is only ever cancelled")
 
     async def pass_gate(self) -> None:
         scheduler = self.fork.scheduler
         if scheduler.replaying:
             self.fork.hold()
-            await scheduler.gate.wait()
+            await self.wait(scheduler.gate.wait())
+
+    async def wait(self, awaitable: Awaitable[Any]) -> None:
+        try:
+            await awaitable
+        except asyncio.CancelledError:
+            self.interrupted()
+            raise
+
+    def interrupted(self) -> None:
+        """It was cancelled inside a `ctx` call. If its own code did that, the run cannot go on."""
+        if not self.over:
+            self.fork.scheduler.overseer.fail(
+                UsageError(
+                    "A ctx call was cancelled, which cannot be replayed. Give the step or the ask "
+                    "a timeout= instead of using asyncio.timeout or wait_for, and use ctx.gather "
+                    "instead of tasks of your own."
+                )
+            )
 
 
 class Fork:
-    """Jobs that run at once. A job reports a failure by setting `failed`; it never raises.
+    """Jobs that run at once, each as `await work(job, strand)`.
 
     Tasks are hired only as jobs wait, so ten thousand jobs that never do share one or two.
     """
 
-    def __init__(self, scheduler: Scheduler, waiter: Strand | None, limit: int | None = None):
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        waiter: Strand | None,
+        work: Callable[[Any, Strand], Awaitable[Any]],
+        limit: int | None = None,
+    ) -> None:
         self.scheduler = scheduler
-        self.failed = False
+        self.results: dict[Any, Any] = {}
+        """By job, those that are not None."""
+        self.failures: dict[Any, Exception] = {}
         self.asks: list[OpenAsk] = []
         """The requests on which its jobs are parked."""
-        self._waiter = waiter
-        self._limit = limit or math.inf
-        self._queue: deque[Job] = deque()
+        self.queue: deque[Any] = deque()
+        self._waiter, self._do, self._limit = waiter, work, limit or math.inf
+        self._context = copy_context()
         self._tasks: dict[asyncio.Task[None], Strand] = {}
         self._spare = self._active = self._held = self._parked = 0
-        self._settled = asyncio.Event()
+        self._settled: asyncio.Future[None] | None = None
 
-    def spawn(self, job: Job) -> None:
-        self._queue.append(job)
+    def spawn(self, jobs: Iterable[Any]) -> None:
+        self.queue += jobs
         self._hire()
 
     async def wait(self) -> None:
         """Return once every job has finished, or one has failed and the rest have parked."""
+        assert self._waiter is not None
+        self._settled = asyncio.get_running_loop().create_future()
         try:
             self.settle()
-            await self._settled.wait()
+            await self._waiter.wait(self._settled)
         finally:
             await self.close()
 
     async def close(self) -> None:
-        self._queue.clear()
         begun = [task for task in self._tasks if task in self.scheduler.strands]
         for task, strand in self._tasks.items():
             strand.closed = True
             task.cancel()
         if begun:
-            await asyncio.wait(begun)
+            await asyncio.sleep(0)  # all that most of them need, and cheaper than to wait
+            if left := [task for task in begun if not task.done()]:
+                await asyncio.wait(left)
 
     def hold(self) -> None:
         self._held += 1
@@ -111,7 +153,7 @@ class Fork:
         self._parked += 1  # it keeps its place under the limit, live and restored alike
         self.asks += asks
         if self._waiter is None:
-            self.scheduler.on_pause(strand)
+            self.scheduler.overseer.pause(strand)
 
     def settle(self) -> None:
         """Pass it upwards if nothing here can go on. A loop, since forks nest to any depth."""
@@ -119,27 +161,28 @@ class Fork:
         while not fork._can_start() and fork._active == (fork._held if replaying else 0):
             waiter = fork._waiter
             if waiter is None:
-                self.scheduler.still.set()
+                _resolve(self.scheduler.still)
                 return
             if fork._active:
                 waiter.fork._held += 1
-            elif fork._parked and not fork.failed:
+            elif fork._parked and not fork.failures:
                 waiter.fork._count_parked(waiter, fork.asks)
             else:
-                fork._settled.set()
+                _resolve(fork._settled)
                 return
             fork = waiter.fork
 
     def _can_start(self) -> bool:
-        return bool(self._queue) and self._active + self._parked < self._limit
+        return bool(self.queue) and self._active + self._parked < self._limit
 
     def _hire(self) -> None:
         if not self._spare and self._can_start():
             # As many again as are busy: a wide fork of waiting jobs is staffed in a few rounds.
-            self._spare = max(1, min(len(self._queue), self._active))
+            self._spare = max(1, min(len(self.queue), self._active))
             for _ in range(self._spare):
                 strand = Strand(self)
-                self._tasks[asyncio.create_task(self._work(strand))] = strand
+                # Not `create_task`, whose factory may start a task before it is on the books.
+                self._tasks[asyncio.Task(self._work(strand), context=self._context.copy())] = strand
 
     async def _work(self, strand: Strand) -> None:
         scheduler, task = self.scheduler, asyncio.current_task()
@@ -148,11 +191,19 @@ class Fork:
         self._spare -= 1
         worked = False
         try:
-            while self._can_start():
-                job = self._queue.popleft()
+            while self.queue and self._active + self._parked < self._limit and not strand.over:
+                job = self.queue.popleft()
                 self._active += 1
-                self._hire()
-                await job(strand)
+                if not self._spare:
+                    self._hire()
+                try:
+                    if (result := await self._do(job, strand)) is not None:
+                        self.results[job] = result
+                except Exception as error:
+                    # What a `finally` raises while it is being unwound is no failure of the job.
+                    if strand.over or self._waiter is None:
+                        raise
+                    self.failures[job] = error
                 self._active -= 1
                 worked = True
             if worked and not strand.over:
@@ -164,18 +215,30 @@ class Fork:
             del scheduler.strands[task], self._tasks[task]
 
 
+def is_cancelling() -> bool:
+    """Whether this task was cancelled, as opposed to having awaited something that was."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+def _resolve(future: asyncio.Future[None] | None) -> None:
+    if future is not None and not future.done():
+        future.set_result(None)
+
+
 class Scheduler:
-    def __init__(self, on_pause: Callable[[Strand], None], *, replaying: bool) -> None:
-        self.on_pause = on_pause
-        """Told of each job of the root that parks."""
+    def __init__(self, overseer: Overseer, *, replaying: bool) -> None:
+        self.overseer = overseer
         self.replaying = replaying
         self.over = False
         self.error: BaseException | None = None
         self.strands: dict[asyncio.Task[Any] | None, Strand] = {}
         self.gate = asyncio.Event()
-        self.still = asyncio.Event()
-        self.root = Fork(self, None)
+        self.still: asyncio.Future[None] | None = None
+        self.root = Fork(self, None, overseer.play)
         self._calls = 0
+        self._made: list[Coroutine[Any, Any, Any]] = []
+        self._most_made = _BREATH
 
     def strand(self) -> Strand:
         """The running strand, if it may make a `ctx` call."""
@@ -200,6 +263,14 @@ class Scheduler:
             )
         return strand
 
+    def made(self, call: C) -> C:
+        """Keep a call in view: a pause may come before the code gets round to awaiting it."""
+        if len(self._made) > self._most_made:
+            self._made = _unbegun(self._made)
+            self._most_made = 2 * len(self._made) + _BREATH
+        self._made.append(call)
+        return call
+
     def breathless(self) -> bool:
         self._calls += 1
         return self._calls % _BREATH == 0
@@ -207,9 +278,9 @@ class Scheduler:
     async def until_still(self) -> None:
         """Wait until no strand can go on, and raise whatever halted the run."""
         if not self.over:
-            self.still.clear()
+            self.still = asyncio.get_running_loop().create_future()
             self.root.settle()
-            await self.still.wait()
+            await self.still
         if self.error is not None:
             raise self.error
 
@@ -221,9 +292,17 @@ class Scheduler:
         """End the run at once, out of reach of the workflow's own `except` clauses."""
         if not self.over:
             self.over, self.error = True, error
-            self.still.set()
+            _resolve(self.still)
         return Halt()
 
     async def close(self) -> None:
         self.over = True
+        made, self._made = self._made, []
+        if self.strands:  # in a run that came to its end, a forgotten `await` gets its warning
+            for call in _unbegun(made):
+                call.close()
         await self.root.close()
+
+
+def _unbegun(calls: list[C]) -> list[C]:
+    return [call for call in calls if getcoroutinestate(call) == CORO_CREATED]

@@ -15,11 +15,11 @@ from typing import Any
 
 from .blame import blame
 from .codec import annotations_of, rebuild_failure, record_failure
-from .errors import UsageError
+from .errors import CheckpointUnreadable, UsageError
 from .events import Phase, StepEvent
 from .frames import Scope, begin
 from .journal import Entry
-from .scheduler import Halt, Strand
+from .scheduler import Halt, Strand, is_cancelling
 
 Seconds = float | timedelta
 
@@ -88,7 +88,9 @@ class Step:
         while isinstance(fn, partial):
             bound = [*fn.args, *bound, *(x for pair in sorted(fn.keywords.items()) for x in pair)]
             fn = fn.func
-        self.name = name if name is not None else getattr(fn, "__name__", type(fn).__name__)
+        self.name = str(name if name is not None else getattr(fn, "__name__", type(fn).__name__))
+        if not isinstance(retry, int | Retry | None):
+            raise TypeError(f"retry= takes a number of further attempts or a Retry, not {retry!r}.")
         self.retry = Retry(retry) if isinstance(retry, int) else retry
         self.timeout = seconds(timeout, f"step {self.name}")
         self.hints = annotations_of(fn)
@@ -107,11 +109,18 @@ class Step:
         strand = await begin(self.scope, self.entry)
         frame, cause = self.scope.frame, None
         if (entry := self.entry) is None:
-            entry, cause = await self._perform(strand)
+            try:
+                entry, cause = await self._perform(strand)
+            except asyncio.CancelledError:
+                strand.interrupted()
+                raise
         if "error" not in entry.record:
             return frame.decode(entry.record["result"], self.hints.get("return"))
         # Live code gets the failure as a restore will rebuild it, so that both take the same path.
-        error = rebuild_failure(entry.record["error"], frame.types, frame.run.transcript)
+        try:
+            error = rebuild_failure(entry.record["error"], frame.types, frame.run.transcript)
+        except CheckpointUnreadable as unreadable:
+            raise frame.run.refuse(frame, unreadable) from None
         forget = partial(frame.run.journal.remove, entry)
         raise blame(error, strand, forget, source=True) from cause
 
@@ -127,6 +136,8 @@ class Step:
             else:
                 call = f"{self.kind} {self.name} in {frame.path} (at {self.address}, {self.print})"
                 result = await run.intercept(call, partial(self._attempts, strand))
+            if strand.closed:  # it swallowed its cancellation, so this may be half a result
+                raise Halt
             outcome = {"result": self.keep(result)}
         except Exception as error:
             if strand.over:
@@ -166,8 +177,7 @@ class Step:
                 return await self.attempt()
             return await self._within(self.timeout, self.attempt())
         except (asyncio.CancelledError, SystemExit) as error:
-            task = asyncio.current_task()
-            if strand.over or (task is not None and task.cancelling()):
+            if strand.over or is_cancelling():
                 raise
             raise RuntimeError(f"Step {self.name} raised {type(error).__name__}.") from error
         finally:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .answers import to_json_text
@@ -88,6 +87,10 @@ class Turns:
         if turn.record["status"] != "paused":
             self._journal.amend(turn, status="paused", seed=None)
 
+    def fail(self, error: Exception) -> None:
+        self._run.stop(error)
+        self._run.scheduler.halt(error)  # a restore, which `stop` lets finish, ends as well
+
     def break_running(self) -> None:
         for turn in self._entries():
             if turn.record["status"] == "running":
@@ -162,7 +165,7 @@ class Turns:
         entry = self._journal.add(root, str(count), record)
         frame = Frame(run, Turn(entry, run.seed), run.workflow, entry, None)
         report(frame, "started")
-        run.scheduler.root.spawn(partial(self._play_new, frame))
+        run.scheduler.root.spawn([frame])
 
     def _encode(self, value: Any) -> Any:
         workflow, where = self._run.workflow, f"the input of {self._run.workflow.name}"
@@ -170,25 +173,14 @@ class Turns:
 
     # Running one.
 
-    async def play(self, entry: Entry, strand: Strand) -> None:
-        run, record = self._run, entry.record
-        try:
-            found = run.catalog.exactly(
-                record["name"], record["version"], or_later="latest" in record
-            )
-        except WorkflowChanged as error:
-            raise run.refuse(entry, error) from None
-        await self._play(Frame(run, Turn(entry, run.seed), found, entry, None), strand)
-
-    async def _play_new(self, frame: Frame, strand: Strand) -> None:
-        await strand.pass_gate()
-        await self._play(frame, strand)
-
-    async def _play(self, frame: Frame, strand: Strand) -> None:
+    async def play(self, job: Entry | Frame, strand: Strand) -> None:
+        """Run a turn: a recorded one, given by its entry, or a new one, by its frame."""
+        if isinstance(job, Frame):
+            await strand.pass_gate()
+        frame = job if isinstance(job, Frame) else self._restored(job)
         strand.scope = None
-        value = frame.decode(frame.entry.record["input"])
         try:
-            await invoke(frame, strand, value, partial(self._finish, frame))
+            await invoke(frame, strand, frame.decode(frame.entry.record["input"]), self._finish)
         except Exception as error:
             if strand.over:
                 raise
@@ -197,6 +189,16 @@ class Turns:
             undo_failure(error, strand)
             self._journal.amend(frame.entry, status="broken", seed=frame.turn.seed)
             self.errors.append(error)
+
+    def _restored(self, entry: Entry) -> Frame:
+        run, record = self._run, entry.record
+        try:
+            found = run.catalog.exactly(
+                record["name"], record["version"], or_later="latest" in record
+            )
+        except WorkflowChanged as error:
+            raise run.refuse(entry, error) from None
+        return Frame(run, Turn(entry, run.seed), found, entry, None)
 
     def _finish(self, frame: Frame, result: Any) -> None:
         """Say the return value last, unless the client has heard it already."""

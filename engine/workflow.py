@@ -28,6 +28,7 @@ Body = Callable[..., Awaitable[Any]]
 Allow = Iterable[Any] | Mapping[str, type]
 
 NO_INPUT: Any = object()
+_CALLERS_KEPT = 64
 
 
 class RunOptions(TypedDict, total=False):
@@ -101,6 +102,7 @@ class Workflow:
         self.input_name = _input_parameter(fn, self.name)
         """The name of the parameter that takes its input; None if it takes none."""
         self._types = Types([fn], allow, lambda: [part._types for part in self.parts])
+        self._joined: dict[Types, Types] = {}
 
     @cached_property
     def input_type(self) -> Any:
@@ -113,6 +115,14 @@ class Workflow:
     @cached_property
     def _adapt(self) -> Callable[[Any], Any] | None:
         return adapter(self.input_type)
+
+    def _types_within(self, outer: Types) -> Types:
+        try:
+            return self._joined[outer]
+        except KeyError:
+            if len(self._joined) >= _CALLERS_KEPT:
+                self._joined.clear()
+            return self._joined.setdefault(outer, self._types.within(outer))
 
     def _enter(self, frame: Frame, strand: Strand, value: Any) -> Awaitable[Any]:
         if self.input_name is None:
@@ -208,7 +218,7 @@ async def drive(
     *,
     takeover: bool = False,
 ) -> Result:
-    """One whole run in this process. A `takeover` goes on after a crash, and resumes no failure."""
+    """One whole run in this process. A `takeover` goes on after a crash, resuming no failure."""
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() got an unexpected keyword argument {min(unknown)!r}")
     checkpoint, answers = options.get("checkpoint"), options.get("answers") or {}

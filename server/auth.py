@@ -37,6 +37,9 @@ class Auth:
         self._is_async = inspect.iscoroutinefunction(authenticate)
         self._agents = settings.tenant_agents
         self.enabled = bool(self._keys) or secret is not None or authenticate is not None
+        tenants = {caller.tenant for caller in self._keys.values()}
+        alone = len(tenants) == 1 and secret is None and authenticate is None
+        self._metrics_tenant = settings.metrics_tenant or (tenants.pop() if alone else None)
 
     async def caller(self, request: Request) -> Caller:
         if not self.enabled:
@@ -75,6 +78,11 @@ class Auth:
     def may_use(self, caller: Caller, agent_name: str) -> bool:
         allowed = self._agents.get(caller.tenant, self._agents.get("*"))
         return allowed is None or agent_name in allowed or "*" in allowed
+
+    def sees_metrics(self, caller: Caller) -> bool:
+        """The figures sum up all tenants, so they are for whoever runs the server."""
+        oversees = caller.user is None or "operator" in caller.roles
+        return not self.enabled or (oversees and caller.tenant == self._metrics_tenant)
 
 
 def check_listen_address(settings: Settings, auth_enabled: bool) -> None:

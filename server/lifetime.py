@@ -66,7 +66,7 @@ class Lifetime:
                 stack.push_async_callback(store.close)
                 for warning in await store.open():
                     log.warning(warning)
-                deps = await _enter(self._deps, stack)
+                deps = await enter_deps(self._deps, stack)
                 replica = Replica(settings, self.catalog, self.auth, self.metrics, store, deps)
                 sweeper = Sweeper(replica)
                 stack.push_async_callback(_tidy, sweeper)
@@ -83,7 +83,7 @@ class Lifetime:
             self.replica = None
 
 
-async def _enter(deps: Any, stack: AsyncExitStack) -> Any:
+async def enter_deps(deps: Any, stack: AsyncExitStack) -> Any:
     if inspect.isfunction(deps) and inspect.isasyncgenfunction(inspect.unwrap(deps)):
         # What @asynccontextmanager makes, or a bare generator meant as such.
         deps = asynccontextmanager(deps)() if inspect.isasyncgenfunction(deps) else deps()

@@ -123,6 +123,11 @@ class Settings(BaseSettings):
         description="The agents that a tenant may use, as tenant:agent+agent. Tenants that are "
         "not listed may use all, unless there is an entry for the tenant *.",
     )
+    metrics_tenant: str | None = Field(
+        None,
+        description="The tenant that may read /metrics, which count all tenants' turns. "
+        "Not needed if the keys name only one.",
+    )
 
     # Limits
     max_body_bytes: _Count = Field(32 * _MIB, description="The largest request body.")
@@ -131,7 +136,9 @@ class Settings(BaseSettings):
         128, ge=8, le=200, description="The deepest nesting of a request's JSON."
     )
     max_items: _Count = Field(20_000, description="The most input items in one request.")
-    max_checkpoint_bytes: _Count = Field(64 * _MIB, description="The largest checkpoint.")
+    max_checkpoint_bytes: _Count = Field(
+        256 * _MIB, description="The largest checkpoint: a transcript with its journal."
+    )
     max_steps: _Count = Field(100_000, description="The most steps in one turn.")
     max_turn_seconds: _Seconds = Field(
         3600, description="The longest that a turn may run. Waiting for an answer does not count."

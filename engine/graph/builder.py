@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import copy
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self
 
@@ -50,9 +51,9 @@ class Graph:
         origin, to = self._node(source), [self._node(target)]
         if when is None:
             return self._route(origin, Route("always", to))
-        return self._route(
-            origin, Route("when", to, lambda v: to if when(v) else [], [_label(when)])
-        )
+        _check_choice(when, f"The condition of the edge from {origin.name}")
+        route = Route("when", to, lambda value: (0,) if when(value) else (), [_label(when)])
+        return self._route(origin, route)
 
     def chain(self, *nodes: NodeLike) -> Self:
         for node in nodes:
@@ -68,17 +69,15 @@ class Graph:
         default: NodeLike,
     ) -> Self:
         """Send the value to the target of the first `(condition, target)` that holds."""
-        origin, pairs = (
-            self._node(source),
-            list(cases.items() if isinstance(cases, Mapping) else cases),
-        )
+        origin = self._node(source)
+        pairs = list(cases.items() if isinstance(cases, Mapping) else cases)
         conditions = [condition for condition, _ in pairs]
-        if not all(callable(c) and not isinstance(c, Workflow) for c in conditions):
-            raise TypeError(f"Each case of the switch at {origin.name} is (condition, target).")
+        for condition in conditions:
+            _check_choice(condition, f"In (condition, target) at {origin.name}, the condition")
         targets = [*(self._node(target) for _, target in pairs), self._node(default)]
 
-        def choose(value: Any) -> list[Node]:
-            return [targets[next((n for n, holds in enumerate(conditions) if holds(value)), -1)]]
+        def choose(value: Any) -> list[int]:
+            return [next((n for n, holds in enumerate(conditions) if holds(value)), len(pairs))]
 
         labels = [*map(_label, conditions), "default"]
         return self._route(origin, Route("switch", targets, choose, labels))
@@ -97,15 +96,15 @@ class Graph:
         origin, nodes = self._node(source), [self._node(target) for target in targets]
         if pick is None:
             return self._route(origin, Route("always", nodes))
-        known: dict[Any, Node] = dict(zip(targets, nodes, strict=True))
-        known.update({node.name: node for node in nodes})
+        _check_choice(pick, f"The pick at {origin.name}")
+        known: dict[Any, int] = {node.name: n for n, node in enumerate(nodes)}
+        known.update({target: n for n, target in enumerate(targets)})
 
-        def choose(value: Any) -> list[Node]:
+        def choose(value: Any) -> list[int]:
             picked = list(pick(value))
             if strangers := [one for one in picked if one not in known]:
                 raise ValueError(f"The pick at {origin.name} gave {strangers[0]!r}, not a target.")
-            chosen = {known[one] for one in picked}
-            return [node for node in nodes if node in chosen]
+            return sorted({known[one] for one in picked})
 
         return self._route(origin, Route("pick", nodes, choose, ["picked"] * len(nodes)))
 
@@ -117,7 +116,8 @@ class Graph:
         if limit is not None and limit < 1:
             raise ValueError(f"The limit of a map is at least 1, not {limit}.")
         origin = self._node(source)
-        return self._route(origin, Route("map", [self._node(target)], None, ["each"], limit))
+        each = f"{origin.name}:{len(origin.routes)}"
+        return self._route(origin, Route("map", [self._node(target)], None, ["each"], limit, each))
 
     def join(self, sources: Sequence[NodeLike], target: NodeLike) -> Self:
         """Run `target` on a list with one value from each source, in this order.
@@ -154,16 +154,11 @@ class Graph:
         def copies(originals: list[Node]) -> list[Node]:
             return [nodes[node.index] for node in originals]
 
-        def copy_route(original: Route) -> Route:
-            route = copy(original)
-            route.targets = copies(original.targets)
-            if (choose := original.choose) is not None:
-                route.choose = lambda value: copies(choose(value))
-            return route
-
         joins = [Join(j.index, copies(j.sources), nodes[j.target.index]) for j in self._joins]
         for node, original in zip(nodes, self._nodes.values(), strict=True):
-            node.routes = [copy_route(route) for route in original.routes]
+            node.routes = [
+                replace(route, targets=copies(route.targets)) for route in original.routes
+            ]
             node.feeds = [joins[join.index] for join in original.feeds]
         return nodes, joins
 
@@ -180,6 +175,11 @@ class Graph:
     def _route(self, source: Node, route: Route) -> Self:
         source.routes.append(route)
         return self
+
+
+def _check_choice(choice: object, what: str) -> None:
+    if not callable(choice) or inspect.iscoroutinefunction(choice):
+        raise TypeError(f"{what} is a plain function of the value. Do async work in a node.")
 
 
 def _label(condition: Condition) -> str:

@@ -16,8 +16,12 @@ def check(name: str, nodes: list[Node], joins: list[Join]) -> None:
             f"In graph {name}, nothing leads from {nodes[0].name} to {', '.join(lost)}."
         )
     _check_types(name, nodes)
+    before: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for successor in node.successors():
+            before[successor].append(node)
     for join in joins:
-        _tie(name, join, nodes)
+        _tie(name, join, nodes, before)
 
 
 def _reachable(starts: Iterable[Node], avoiding: Node | None = None) -> set[Node]:
@@ -29,7 +33,7 @@ def _reachable(starts: Iterable[Node], avoiding: Node | None = None) -> set[Node
     return found
 
 
-def _tie(name: str, join: Join, nodes: list[Node]) -> None:
+def _tie(name: str, join: Join, nodes: list[Node], before: dict[Node, list[Node]]) -> None:
     """Find the last node that every way to the join's sources passes, and check each branch."""
     start, sources = nodes[0], set(join.sources)
     # Only a node with several ways out can be the fork. The nearest one cuts off the least.
@@ -43,24 +47,22 @@ def _tie(name: str, join: Join, nodes: list[Node]) -> None:
     if again := sources & _reachable([join.target], avoiding=fork):
         first = min(node.name for node in again)
         raise ValueError(f"{starves}: a loop returns to {first} without passing {fork.name}.")
+    successors = set(fork.successors())
+    # A branch that is not picked is not waited for, so it cannot starve the join.
+    sure = {t for route in fork.routes if route.kind in ("always", "pick") for t in route.targets}
     for slot, source in enumerate(join.sources):
         if source is fork:
             continue
-        bound = _bound_for(source, fork, nodes)
-        picked = [t for route in fork.routes if route.kind == "pick" for t in route.targets]
-        if not _is_bound(fork, bound) and bound.isdisjoint(picked):
+        bound = _bound_for(source, fork, before)
+        if sure.isdisjoint(bound) and not _is_bound(fork, bound):
             raise ValueError(f"{starves}: a value that leaves {fork.name} may miss {source.name}.")
-        for successor in bound.intersection(fork.successors()):
+        for successor in bound & successors:
             join.leads_to.setdefault(successor, set()).add(slot)
     fork.forks.append(join)
 
 
-def _bound_for(source: Node, fork: Node, nodes: list[Node]) -> set[Node]:
+def _bound_for(source: Node, fork: Node, before: dict[Node, list[Node]]) -> set[Node]:
     """The nodes from which a value goes on to `source`, whichever way each choice falls."""
-    before: dict[Node, list[Node]] = {node: [] for node in nodes}
-    for node in nodes:
-        for successor in node.successors():
-            before[successor].append(node)
     bound, queue = set(), [source]
     for node in queue:
         if node is not fork and node not in bound:

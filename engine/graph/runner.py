@@ -9,17 +9,18 @@ in between, so every commit sees a whole graph.
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from functools import cached_property, partial
+from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
-from ..calls import first_failure, hand_up_hold, invoke, report
+from ..calls import collapse, first_failure, frame_for, hand_up_hold, invoke, report, run_all
 from ..codec import Json
 from ..context import Context
+from ..errors import CheckpointUnreadable
 from ..events import CallEvent
 from ..frames import Frame
 from ..journal import Entry, written_order
-from ..scheduler import Fork, Strand
+from ..scheduler import Fork, Halt, Strand
 from ..workflow import Workflow
 from .shape import Join, Node, Route
 
@@ -27,6 +28,7 @@ Firings = dict[str, str]
 """For each join ahead, by index, the key of the entry that collects this firing of its fork."""
 
 _LONGEST_LANE = 48
+_NO_FIRINGS: Firings = {}
 
 
 async def _no_code(ctx: Context, value: Any) -> None:
@@ -49,7 +51,7 @@ class GraphWorkflow(Workflow):
         self._start, self._max_steps = nodes[0], max_steps
         self._nodes = {node.name: node for node in nodes}
         self._maps = {
-            route: _each(route) for node in nodes for route in node.routes if route.kind == "map"
+            route.each: _Map(route) for node in nodes for route in node.routes if route.each
         }
         drawing = [
             sorted(
@@ -77,22 +79,53 @@ class GraphWorkflow(Workflow):
         return _GraphRun(self, frame).run(strand, value)
 
 
-def _each(route: Route) -> Workflow:
+class _Map(Workflow):
     """The node that stands for a map: it calls the target on each item."""
-    target = route.targets[0].workflow
 
-    async def each(ctx: Context, items: Any) -> list[Any]:
+    _transparent = True
+
+    def __init__(self, route: Route) -> None:
+        self._target, self._limit = route.targets[0].workflow, route.limit
+        super().__init__(_no_code, name=self._target.name, parts=[self._target])
+
+    async def _enter(self, frame: Frame, strand: Strand, items: Any) -> list[Any]:
+        target, run, entries = self._target, frame.run, frame.entry.children
         if not isinstance(items, list | tuple):
             raise TypeError(f"The map into {target.name} needs a list, not {type(items).__name__}.")
+        # The items come from the journal and not from code, so there is nothing to check them by.
+        begun = {"kind": "call", "name": target.name, "print": "", "version": target.version}
+        frame.unclaimed, scope = None, strand.scope
 
-        async def one(item: Any) -> Any:
-            return await ctx.call(target, item)
+        async def call(index: int, worker: Strand) -> Any:
+            worker.scope, key = scope, str(index)
+            if (entry := entries.get(key)) is None:
+                if run.scheduler.replaying:
+                    await worker.pass_gate()
+                entry = run.journal.add(frame.entry, key, begun)
+                if run.emit:
+                    run.emit(CallEvent(f"{frame.path}/{target.name}", entry.address, "started"))
+            elif entry.record["kind"] != "call":
+                raise _damaged(frame)
+            elif "result" in entry.record:
+                return frame.decode(entry.record["result"], None, target._types_within(frame.types))
+            return await invoke(_node_frame(target, entry, frame), worker, items[index], collapse)
 
-        return await ctx.gather(*[one(item) for item in items], limit=route.limit)
+        fork = Fork(run.scheduler, strand, call, self._limit)
+        return await run_all(strand, fork, range(len(items)))
 
-    mapper = Workflow(each, name=target.name, parts=[target])
-    mapper._transparent = True
-    return mapper
+
+def _node_frame(workflow: Workflow, entry: Entry, graph: Frame) -> Frame:
+    frame = frame_for(workflow, entry, graph)
+    if workflow._is_function:
+        frame.state = graph.state
+    elif workflow._transparent:
+        frame.path, frame.state = graph.path, graph.state
+    return frame
+
+
+def _damaged(frame: Frame) -> Halt:
+    error = CheckpointUnreadable(f"The records of the graph {frame.path} are damaged.")
+    return frame.run.refuse(frame, error)
 
 
 class _GraphRun:
@@ -107,13 +140,15 @@ class _GraphRun:
             await strand.pass_gate()
             stored = frame.encode(value, f"the input of {frame.path}")
             self.journal.amend(frame.entry, shape=graph._shape)
-            running = [self._begin(graph._start, None, stored, "", 1, {})]
+            running = [self._begin(graph._start, "", stored, "", 1, {})]
         elif shape != graph._shape:
             changed = frame.changed(
                 f"a graph of shape {shape}", f"has other edges ({graph._shape})"
             )
             raise frame.run.refuse(frame, changed)
         else:
+            if not all(map(self._fits, self.entries.values())):
+                raise _damaged(frame)
             frame.unclaimed = None
             running = self._of_kind("node")
         while len(running) == 1:  # a chain needs no task of its own
@@ -126,52 +161,57 @@ class _GraphRun:
         found = [entry for entry in self.entries.values() if entry.record["kind"] == kind]
         return sorted(found, key=lambda e: (written_order(e.key), e.key)) if found[1:] else found
 
-    async def _run_lanes(self, strand: Strand, running: list[Entry]) -> None:
-        fork = Fork(self.frame.run.scheduler, strand)
-        failures: dict[str, Exception] = {}
+    def _fits(self, entry: Entry) -> bool:
+        """Whether a restored record is one that this graph could have written."""
+        record, graph = entry.record, self.graph
+        if record["kind"] == "join":
+            slots = {key: slot.record for key, slot in entry.children.items()}
+            expected = set(map(str, record["expects"]))
+            return slots.keys() <= expected and all("depth" in slot for slot in slots.values())
+        if record["kind"] == "node":
+            known = "each" not in record or record["each"] in graph._maps
+            return known and record["name"] in graph._nodes
+        return bool(record["kind"] == "value")
 
-        async def lane(entry: Entry, worker: Strand) -> None:
-            worker.scope = strand.scope
+    async def _run_lanes(self, strand: Strand, running: list[Entry]) -> None:
+        failed: dict[Entry, str] = {}
+
+        async def lane(first: Entry, worker: Strand) -> None:
+            worker.scope, entry = strand.scope, first
             try:
                 while successors := await self._advance(worker, entry):
                     entry = successors[0]
-                    for other in successors[1:]:
-                        fork.spawn(partial(lane, other))
-            except Exception as error:
-                failures[entry.key], fork.failed = error, True
+                    fork.spawn(successors[1:])
+            except Exception:
+                failed[first] = entry.key
+                raise
 
-        for entry in running:
-            fork.spawn(partial(lane, entry))
+        fork = Fork(self.frame.run.scheduler, strand, lane)
+        fork.spawn(running)
         await fork.wait()
-        if failures:
-            keys = sorted(failures, key=lambda key: (written_order(key), key))
-            raise first_failure(strand, fork, [failures[key] for key in keys])
+        if fork.failures:
+            lanes = sorted(fork.failures, key=lambda job: (written_order(failed[job]), failed[job]))
+            raise first_failure(strand, fork, [fork.failures[job] for job in lanes])
 
     def _advance(self, strand: Strand, entry: Entry) -> Awaitable[list[Entry]]:
         """Run one node, and give the entries of the nodes that follow it."""
-        outer, record = self.frame, entry.record
-        node = self.graph._nodes[record["name"]]
-        workflow = node.workflow
-        if "each" in record:
-            workflow = self.graph._maps[
-                self.graph._nodes[record["each"][0]].routes[record["each"][1]]
-            ]
-        elif record["version"] != workflow.version:
-            workflow = outer.run.version_for(outer, entry)
-        frame = Frame(outer.run, outer.turn, workflow, entry, outer)
+        outer, record, graph = self.frame, entry.record, self.graph
+        each = record.get("each")
+        workflow = graph._maps[each] if each else graph._nodes[record["name"]].workflow
         value = None if "restarts" in record else outer.decode(record["input"])
-        return invoke(frame, strand, value, partial(self._hand_on, node, frame))
+        return invoke(_node_frame(workflow, entry, outer), strand, value, self._hand_on)
 
-    def _hand_on(self, node: Node, frame: Frame, result: Any) -> list[Entry]:
+    def _hand_on(self, frame: Frame, result: Any) -> list[Entry]:
         outer, entry, record = self.frame, frame.entry, frame.entry.record
-        lane, depth, firings = record["lane"], record["depth"], record.get("firings", {})
+        node = self.graph._nodes[record["name"]]
+        lane, depth, firings = record["lane"], record["depth"], record.get("firings", _NO_FIRINGS)
         # Whatever can fail comes first: a node that fails stays as it is, to be resumed.
         stored = outer.encode(result, f"the result of {frame.path}")
-        ways: list[tuple[Node, list[Any] | None]] = []
-        for number, route in enumerate(node.routes):
-            each = [node.name, number] if route.kind == "map" else None
-            for target in route.choose(outer.decode(stored)) if route.choose else route.targets:
-                ways.append((target, each))
+        ways: list[tuple[Node, str]] = []
+        for route in node.routes:
+            targets, choose = route.targets, route.choose
+            for index in choose(outer.decode(stored)) if choose else range(len(targets)):
+                ways.append((targets[index], route.each))
         if depth >= self.graph._max_steps and (ways or node.feeds or node.forks):
             raise RuntimeError(
                 f"Graph {outer.path} reached max_steps={depth} at {node.name}. End the loop "
@@ -183,30 +223,34 @@ class _GraphRun:
 
         hand_up_hold(frame)
         self.journal.remove(entry)
-        report(frame, "finished")
+        if outer.run.emit:
+            report(frame, "finished")
         if len(ways) == 1 and not node.feeds and not node.forks:
-            return [self._begin(*ways[0], stored, lane, depth + 1, firings)]
+            target, each = ways[0]
+            return [self._begin(target, each, stored, lane, depth + 1, firings)]
         if not ways and not node.feeds and not node.forks and result is not None:
             ending = {"kind": "value", "value": stored, "node": node.index}
             self.journal.add(outer.entry, f"end:{entry.key}", ending)
         if node.forks:
             firings = self._fire(node, entry, [target for target, _ in ways])
-        successors = [
-            self._begin(target, each, stored, _lane(f"{entry.key}-{n}."), depth + 1, firings)
-            for n, (target, each) in enumerate(ways)
-        ]
+        successors = []
+        for n, (target, each) in enumerate(ways):
+            lane = _lane(f"{entry.key}-{n}.")
+            successors.append(self._begin(target, each, stored, lane, depth + 1, firings))
+        for join in node.forks:
+            if node not in join.slots:  # nothing may have been picked
+                successors += self._join_if_full(join, self.entries[firings[join.key]], depth)
         for join in node.feeds:
-            collected = self.entries[firings[str(join.index)]]
+            collected = self.entries[firings[join.key]]
             slot = {"kind": "value", "value": stored, "depth": depth}
             self.journal.add(collected, str(join.slots[node]), slot)
-        for join in dict.fromkeys(node.feeds + node.forks):
-            successors += self._join_if_full(join, self.entries[firings[str(join.index)]], depth)
+            successors += self._join_if_full(join, collected, depth)
         return successors
 
     def _begin(
-        self, node: Node, each: list[Any] | None, stored: Json, lane: str, depth: int, to: Firings
+        self, node: Node, each: str, stored: Json, lane: str, depth: int, to: Firings
     ) -> Entry:
-        workflow, frame = node.workflow, self.frame
+        workflow, frame = self.graph._maps[each] if each else node.workflow, self.frame
         record = {
             "kind": "node",
             "name": workflow.name,
@@ -226,7 +270,7 @@ class _GraphRun:
 
     def _fire(self, fork: Node, entry: Entry, targets: list[Node]) -> Firings:
         """Open each join of this fork, for the branches that have just been chosen."""
-        opened = {str(join.index): f"join{join.index}:{entry.key}" for join in fork.forks}
+        opened = {join.key: f"join{join.index}:{entry.key}" for join in fork.forks}
         firings: Firings = entry.record.get("firings", {}) | opened
         picks = any(route.kind == "pick" for route in fork.routes)
         for join in fork.forks:
@@ -241,14 +285,16 @@ class _GraphRun:
                 "name": join.target.name,
                 "lane": lane,
                 "expects": sorted(expects),
-                "firings": {k: v for k, v in firings.items() if k != str(join.index)},
+                "firings": {k: v for k, v in firings.items() if k != join.key},
             }
-            self.journal.add(self.frame.entry, opened[str(join.index)], record)
+            self.journal.add(self.frame.entry, opened[join.key], record)
         return firings
 
     def _check_slot(self, join: Join, source: Node, firings: Firings) -> None:
-        collected = self.entries.get(firings.get(str(join.index), ""))
+        collected = self.entries.get(firings.get(join.key, ""))
         slot = join.slots[source]
+        if collected is not None and collected.record["kind"] != "join":
+            raise _damaged(self.frame)
         if collected is None or str(slot) in collected.children:
             problem = f"got a second value from {source.name} in one firing of its fork"
         elif len(collected.record["expects"]) < len(join.sources) and (
@@ -269,9 +315,7 @@ class _GraphRun:
         depth = max((slot["depth"] for slot in slots), default=depth)
         self.journal.remove(collected)
         values = [slot["value"] for slot in slots]  # a stored list is the list of stored values
-        return [
-            self._begin(join.target, None, values, record["lane"], depth + 1, record["firings"])
-        ]
+        return [self._begin(join.target, "", values, record["lane"], depth + 1, record["firings"])]
 
     def _result(self) -> Any:
         for collected in self._of_kind("join"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -32,10 +32,12 @@ class Node:
 class Route:
     kind: Literal["always", "when", "switch", "pick", "map"]
     targets: list[Node]
-    choose: Callable[[Any], list[Node]] | None = None
-    """Which of the targets a value goes to; all of them if None."""
+    choose: Callable[[Any], Sequence[int]] | None = None
+    """The indexes of the targets that a value goes to; it goes to all of them if this is None."""
     labels: list[str] = field(default_factory=list)
     limit: int | None = None
+    each: str = ""
+    """For a map, the name under which its running node is stored."""
 
 
 @dataclass(eq=False, slots=True)
@@ -45,7 +47,9 @@ class Join:
     target: Node
     leads_to: dict[Node, set[int]] = field(default_factory=dict)
     """For each successor of its fork, the sources that a value sent there is bound to reach."""
+    key: str = field(init=False)
     slots: dict[Node, int] = field(init=False)
 
     def __post_init__(self) -> None:
+        self.key = str(self.index)
         self.slots = {source: slot for slot, source in enumerate(self.sources)}

@@ -2,7 +2,9 @@
 
 Responses form a tree. A first child extends its parent's *line*, and any other child begins a new
 one, so a few `(line, depth)` ranges name all of a response's ancestors. Each ancestor left one
-immutable piece of transcript, and a cold replica fetches them all in a single read.
+immutable piece of transcript, and a cold replica fetches them all in a single read. A chat that
+branches at every turn would make that list as long as itself, so a long one is cut short, and names
+the ancestor that has the rest.
 
 A small journal is kept in the response. A large one is kept as the changes to its parent's, with a
 fresh snapshot whenever the changes have outgrown it.
@@ -11,20 +13,22 @@ fresh snapshot whenever the changes have outgrown it.
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
 from rejoinder.engine.checkpoint import assemble, checked, is_held, rows_of
-from rejoinder.engine.codec import dumps, seal, unseal
+from rejoinder.engine.codec import dumps, seal
 from rejoinder.engine.journal import Record, apply_changes
 from rejoinder.engine.messages import dump_message, load_message
 
 from ..stores import Key, Store
 from . import fields
-from .records import Response
+from .records import Response, load_plain
 
 _INLINE_BYTES = 2048
+_MOST_LINES = 16
 _CACHE_LINES = 2048
 _CACHE_BYTES = 64 * 2**20
 
@@ -38,19 +42,21 @@ class _Line:
     size: int = 0
 
 
-def place_after(
-    parent: Response | None, own: str, *, first: bool
-) -> tuple[list[list[object]], int]:
+def place_after(parent: Response | None, own: str, *, first: bool) -> tuple[list[list[Any]], int]:
     """The `lines` and `depth` of a new response."""
     if parent is None:
         return [[own[:12], 0]], 0
     depth = parent.depth + 1
-    return (parent.lines if first else [*parent.lines, [own[:12], depth]]), depth
+    if first:
+        return parent.lines, depth
+    if len(parent.lines) >= _MOST_LINES:
+        return [[own[:12], depth, parent.id.own]], depth
+    return [*parent.lines, [own[:12], depth]], depth
 
 
-def _pieces(response: Response, start: int) -> Iterator[str]:
-    ends = [first for _, first in response.lines[1:]] + [response.depth + 1]
-    for (line, first), end in zip(response.lines, ends, strict=True):
+def _pieces(lines: list[list[Any]], start: int, last: int) -> Iterator[str]:
+    ends = [line[1] for line in lines[1:]] + [last + 1]
+    for (line, first, *_), end in zip(lines, ends, strict=True):
         for depth in range(max(first, start), end):
             yield f"{line}:{depth}"
 
@@ -66,6 +72,16 @@ def read_messages(piece: object, start: int) -> list[Message]:
         raise CheckpointUnreadable("A stored piece of the transcript is damaged.") from error
 
 
+def _changes(before: Mapping[str, Record], rows: Mapping[str, Record]) -> dict[str, Record | None]:
+    changes: dict[str, Record | None] = dict.fromkeys(before.keys() - rows.keys())
+    for address, row in rows.items():
+        old = before.get(address)
+        # A turn that pauses again has its old row back, input and all. `==` takes 1 for True.
+        if row is not old and (old is None or dumps(row) != dumps(old)):
+            changes[address] = row
+    return changes
+
+
 class Checkpoints:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -76,14 +92,17 @@ class Checkpoints:
         """The checkpoint that an ended response names, with the `hidden` messages emptied."""
         if response is None:
             return Checkpoint()
+        if response.lost:
+            raise CheckpointUnreadable("This response was ended because its state was damaged.")
         line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
-        known = line.pieces
-        wanted = [fields.MESSAGES + piece for piece in _pieces(response, known)]
-        chain = list(_pieces(response, response.chain[0])) if response.chain else []
-        found = await self._read(response, wanted + [fields.JOURNAL + piece for piece in chain])
+        known, snapshot = line.pieces, response.chain[0] if response.chain else response.depth + 1
+        lines = await self._lines_from(response, min(known, snapshot))
+        wanted = [fields.MESSAGES + piece for piece in _pieces(lines, known, response.depth)]
+        chain = [fields.JOURNAL + piece for piece in _pieces(lines, snapshot, response.depth)]
+        found = await self._read(response, wanted + chain)
         for number, data in enumerate(found[: len(wanted)], known):
             if number == line.pieces:  # unless another turn has added it meanwhile
-                line.messages += read_messages(unseal(data), len(line.messages))
+                line.messages += read_messages(load_plain(list, data), len(line.messages))
                 line.pieces += 1
         if len(line.messages) < response.length:
             raise CheckpointUnreadable("The stored transcript is shorter than its response says.")
@@ -91,13 +110,24 @@ class Checkpoints:
 
         rows: dict[str, Record] = dict(response.journal or {})
         for data in found[len(wanted) :]:
-            apply_changes(rows, unseal(data))
+            apply_changes(rows, load_plain(dict, data))
         messages = line.messages
         if hidden:
             messages = messages[: response.length]
             for at in (at for at in hidden if at < response.length):
                 messages[at] = Message(messages[at].role, (), messages[at].author, position=at)
         return assemble(checked(rows), Transcript(messages, response.length))
+
+    async def _lines_from(self, response: Response, depth: int) -> list[list[Any]]:
+        """The lines that lead to a response, from this depth on at least."""
+        stretches = [response.lines]
+        while (first := stretches[-1][0])[1] > depth:
+            [data] = await self._read(response, [fields.RESPONSE + first[2]])
+            ancestor = Response.load(response.tenant, response.id.sibling(first[2]), data)
+            if ancestor.depth != first[1] - 1:
+                raise CheckpointUnreadable("A stored response is not the ancestor it should be.")
+            stretches.append(ancestor.lines)
+        return [line for stretch in reversed(stretches) for line in stretch]
 
     async def _read(self, response: Response, names: list[str]) -> list[bytes]:
         found = await self._store.read(response.key, names) if names else []
@@ -121,10 +151,7 @@ class Checkpoints:
             response.journal = dict(rows)
             return put
         if parent is not None and parent.chain is not None:
-            before = rows_of(base)
-            changes: dict[str, Record | None] = dict.fromkeys(before.keys() - rows.keys())
-            changes.update({at: row for at, row in rows.items() if row is not before.get(at)})
-            data = seal(changes)
+            data = seal(_changes(rows_of(base), rows))
             if parent.chain[1] + len(data) <= whole:
                 response.chain = [parent.chain[0], parent.chain[1] + len(data), whole]
                 return put | {fields.JOURNAL + piece: data}
@@ -134,7 +161,9 @@ class Checkpoints:
     def committed(self, response: Response, checkpoint: Checkpoint) -> None:
         """Keep a piece that is now stored, so that the next turn need not read it back."""
         line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
-        if line.pieces == response.depth:
+        if not line.pieces and not response.in_conversation:  # there, messages may be hidden
+            line.pieces = response.depth
+        if line.pieces == response.depth and not response.lost:
             line.messages += checkpoint.transcript[len(line.messages) :]
             line.pieces += 1
             self._remember(response, line)
@@ -149,6 +178,8 @@ class Checkpoints:
             self._size -= old.size
         # As objects, short messages take a few times what they take stored.
         line.size = max(line.size, response.size + 300 * response.length)
+        if line.size > _CACHE_BYTES:
+            return  # it would push out all the others, and then itself
         self._lines[name] = line
         self._size += line.size
         while len(self._lines) > _CACHE_LINES or self._size > _CACHE_BYTES:

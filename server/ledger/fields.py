@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from urllib.parse import quote
 
+from rejoinder.engine.codec import seal
+
 CONVERSATION = "c"
 """Present if the conversation was made through /conversations."""
 
@@ -16,11 +18,19 @@ BRANCH = "k:"
 """A later one, by the digest of its input."""
 CALL = "q:"
 """The last response on its line in which a request is pending."""
+DELETED = "g:"
+"""Marks a deleted response, so that a turn that was planned on it before is not admitted."""
 
 # These exist only while a turn runs.
 LEASE = "l:"
 COMMIT = "d:"
 CANCEL = "x:"
+
+OF_RESPONSE = (RESPONSE, INPUT, TRACE, SUCCESSOR, BRANCH, DELETED)
+"""The lasting fields whose name goes on with a response's own part of its id."""
+
+FLAG = seal(True)
+"""The value of a field that says something merely by being there."""
 
 MESSAGES = "t:"
 JOURNAL = "j:"

@@ -43,3 +43,18 @@ def request(response: Response, waiting: Waiting, expires: float) -> list[Hint]:
         entry = member("request", tenant, waiting.id, response.agent, owner, waiting.to)
         hints.append(Hint(fields.EXPIRY, entry, expires))
     return hints
+
+
+def of_request_entry(entry: Hint, tenant: str, prefix: str) -> list[Hint]:
+    """An entry of EXPIRY with all that it stands for, if it is of such a request of this tenant."""
+    match parts(entry.member):
+        case ["request", whose, call_id, agent, owner, to, *_] if whose == tenant:
+            if call_id.startswith(prefix):
+                listed = [Hint(index, call_id, 0) for index in inboxes(tenant, owner, to)]
+                return [*listed, Hint(fields.due(agent), member(tenant, call_id), 0), entry]
+    return []
+
+
+def quota_expiry(index: str, when: float) -> Hint:
+    """When to clear a quota of what has lapsed."""
+    return Hint(fields.EXPIRY, member("quota", index), when)

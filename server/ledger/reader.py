@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from rejoinder.engine import CheckpointUnreadable
-from rejoinder.engine.codec import unseal
 
 from ..protocol import ids
 from ..protocol.ids import Id
 from ..protocol.pauses import Waiting
 from ..stores import Key, Store
 from . import fields
-from .records import Conversation, Lease, Response, Successor, load
+from .records import Conversation, Lease, Response, Successor, load, load_plain
 
 
 @dataclass(slots=True)
@@ -55,7 +54,9 @@ class Ledger:
         """The response that a bare call id leads to: where the chat last saw it pending."""
         call = ids.of_call(call_id)
         own = call and await self.field(tenant, call.conversation, fields.CALL + call.own)
-        return await self.link(tenant, call.sibling(unseal(own))) if call and own else None
+        if call is None or own is None:
+            return None
+        return await self.link(tenant, call.sibling(load_plain(str, own)))
 
     async def open_request(self, tenant: str, call_id: str) -> tuple[Link, Waiting] | None:
         """A request that is still pending, and the last ended response that it is pending in."""
@@ -80,7 +81,7 @@ class Ledger:
     async def listed(self, response: Response, prefix: str) -> list[Any]:
         """A response's input items or its trace."""
         data = await self.field(response.tenant, response.id.conversation, prefix + response.id.own)
-        return [] if data is None else list(unseal(data))
+        return [] if data is None else load_plain(list, data)
 
     async def unfinished(self, tenant: str, id: Id) -> Unfinished | None:
         """None unless the response is running."""
@@ -96,6 +97,6 @@ class Ledger:
             return None
         if None in found:
             raise CheckpointUnreadable("A commit of this running response is missing.")
-        trees = [unseal(data) for data in found if data is not None]
+        trees = [load_plain(dict, data) for data in found if data is not None]
         running = Response.load(tenant, id, response)
         return Unfinished(running, lease, stored, trees, cancel is not None)

@@ -16,47 +16,75 @@ from ..protocol.response import render_response
 from ..stores import Key
 
 T = TypeVar("T")
+S = TypeVar("S", bound="_Record")
 
-
-@cache
-def _defaults(kind: type[Any]) -> list[tuple[str, Any]]:
-    return [
-        (f.name, f.default if f.default_factory is MISSING else f.default_factory())
-        for f in fields(kind)
-        if f.metadata.get("stored", True)
-    ]
-
-
-def to_tree(value: Any) -> dict[str, Any]:
-    """A dataclass as JSON, leaving out the fields that have their default."""
-    defaults = _defaults(type(value))  # type: ignore[arg-type]
-    return {name: own for name, default in defaults if (own := getattr(value, name)) != default}
-
-
-def dump(value: Any) -> bytes:
-    return seal(to_tree(value))
-
-
-def load(kind: type[T], data: bytes, **unstored: Any) -> T:
-    try:
-        return kind(**unseal(data), **unstored)
-    except TypeError as error:
-        raise CheckpointUnreadable(f"A stored {kind.__name__} has other fields: {error}") from None
+_UNSTORED = {"stored": False}
 
 
 @dataclass(slots=True)
-class Response:
+class _Record:
+    """A field at its default is not stored, so names and defaults alike are part of the format."""
+
+    newer: dict[str, Any] | None = field(default=None, kw_only=True, metadata=_UNSTORED)
+    """Fields that a later release wrote. They are written back as they were."""
+
+
+@cache
+def _defaults(kind: type[Any]) -> dict[str, Any]:
+    return {
+        f.name: f.default if f.default_factory is MISSING else f.default_factory()
+        for f in fields(kind)
+        if f.metadata.get("stored", True)
+    }
+
+
+def _to_tree(value: Any) -> dict[str, Any]:
+    defaults = _defaults(type(value)).items()  # type: ignore[arg-type]
+    return {name: own for name, default in defaults if (own := getattr(value, name)) != default}
+
+
+def _from_tree(kind: type[T], tree: Any, **unstored: Any) -> tuple[T, dict[str, Any] | None]:
+    """The value, and the fields that this release does not know."""
+    known, newer = _defaults(kind), None  # type: ignore[arg-type]
+    try:
+        if not tree.keys() <= known.keys():
+            newer = {name: tree.pop(name) for name in tree.keys() - known.keys()}
+        return kind(**tree, **unstored), newer
+    except (AttributeError, TypeError):
+        raise CheckpointUnreadable(f"A stored {kind.__name__.lower()} is incomplete.") from None
+
+
+def dump(value: _Record) -> bytes:
+    return seal(_to_tree(value) | (value.newer or {}))
+
+
+def load(kind: type[S], data: bytes, **unstored: Any) -> S:
+    value, newer = _from_tree(kind, unseal(data), **unstored)
+    value.newer = newer
+    return value
+
+
+def load_plain(kind: type[T], data: bytes) -> T:
+    """A payload that is a bare list, dict or text."""
+    if not isinstance(value := unseal(data), kind):
+        raise CheckpointUnreadable("A stored piece is not of the kind that belongs in its place.")
+    return value
+
+
+@dataclass(slots=True)
+class Response(_Record):
     """A turn as it was admitted and, once it has ended, what came of it."""
 
-    tenant: str = field(metadata={"stored": False})
-    id: Id = field(metadata={"stored": False})
+    tenant: str = field(metadata=_UNSTORED)
+    id: Id = field(metadata=_UNSTORED)
 
     model: str
     version: int
     created_at: int
     status: str
     lines: list[list[Any]]
-    """Where its ancestors' pieces are: `[line, first depth]`, for each line on the way here."""
+    """Where its ancestors' pieces are: `[line, first depth]`, for each line on the way here. In a
+    list that was cut short, the first entry also names the ancestor that has the rest."""
     depth: int = 0
     parent: str | None = None
     """The response whose checkpoint it continues."""
@@ -77,6 +105,8 @@ class Response:
     """How many of its first items were said by the responses that it followed."""
     misfit: str | None = None
     first_child: bool = True
+    claim: str | None = None
+    """The name of the record that ties an `Idempotency-Key` to it."""
 
     completed_at: int | None = None
     output: list[Stored] = field(default_factory=list)
@@ -95,21 +125,20 @@ class Response:
     """Its whole journal, if that is small."""
     chain: list[int] | None = None
     """Otherwise `[depth of the last snapshot, bytes of changes since, bytes of the whole]`."""
+    lost: bool = False
+    """It was ended without its checkpoint, which could not be read."""
     deleted: bool = False
 
     def dump(self) -> bytes:
-        tree = to_tree(self)
+        tree = _to_tree(self)
         if self.waiting:
-            tree["waiting"] = [to_tree(request) for request in self.waiting]
-        return seal(tree)
+            tree["waiting"] = [_to_tree(request) for request in self.waiting]
+        return seal(tree | self.newer if self.newer else tree)
 
     @classmethod
     def load(cls, tenant: str, id: Id, data: bytes) -> Response:
         response = load(cls, data, tenant=tenant, id=id)
-        try:
-            response.waiting = [Waiting(**each) for each in response.waiting]  # type: ignore[arg-type]
-        except TypeError as error:
-            raise CheckpointUnreadable(f"A stored request has other fields: {error}") from None
+        response.waiting = [_from_tree(Waiting, each)[0] for each in response.waiting]
         return response
 
     @property
@@ -164,14 +193,14 @@ class Response:
             conversation=f"conv_{id.conversation}" if self.in_conversation else None,
             background=self.background,
             store=self.store,
-            usage=Usage(*self.usage) if self.usage else None,
+            usage=Usage(*self.usage[: len(Usage.__slots__)]) if self.usage else None,
             error=self.failure() if self.status == "failed" else None,
             incomplete_reason="max_output_tokens" if self.status == "incomplete" else None,
         )
 
 
 @dataclass(slots=True)
-class Successor:
+class Successor(_Record):
     """That a response has been continued. It outlives the deletion of either."""
 
     id: str
@@ -186,7 +215,7 @@ class Successor:
 
 
 @dataclass(slots=True)
-class Conversation:
+class Conversation(_Record):
     created_at: int
     owner: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
@@ -201,7 +230,7 @@ class Conversation:
 
 
 @dataclass(slots=True)
-class Lease:
+class Lease(_Record):
     """Who runs a turn. Each of its writes replaces this, if it is as the writer left it."""
 
     owner: str | None

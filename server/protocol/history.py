@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 
 from rejoinder.engine import Message
 from rejoinder.engine.codec import dumps
-from rejoinder.engine.messages import dump_message
+from rejoinder.engine.messages import ToolCall, ToolResult, dump_message
 
 from . import ids
 from .errors import ApiError, quote
-from .items import Item, is_unknown_tool_error
+from .items import Item, is_unknown_tool_error, parse_items
 from .pauses import REQUEST_INFO
+
+_MOST_CLUES = 16
+"""Each costs a read, and a client that stores nothing resends ids that all lead nowhere."""
 
 
 @dataclass(slots=True)
@@ -36,11 +40,39 @@ def rounds(items: Iterable[Item]) -> list[Round]:
     return [*found, Round()] if found[-1].reply else found
 
 
-def clues(reply: Sequence[Item]) -> list[ids.Id | str]:
-    """What a resent reply says of the response that made it, best first: its id, or a call's."""
+def clues(history: Sequence[Round]) -> Iterator[tuple[ids.Id | str, int]]:
+    """The ids of ours in resent replies, last first, each with the index of the round after it.
+
+    An item's id gives its response. A call's id is given as it is.
+    """
+    found = (
+        (clue, index)
+        for index in reversed(range(1, len(history)))
+        for clue in _clues_in(history[index - 1].reply)
+    )
+    return islice(found, _MOST_CLUES)
+
+
+def _clues_in(reply: Sequence[Item]) -> list[ids.Id | str]:
     responses = [id for item in reversed(reply) if (id := ids.of_item(item.id))]
     calls = [item.call_id or _ref_in(item) for item in reversed(reply)]
     return [*responses[:1], *dict.fromkeys(call for call in calls if call and ids.of_call(call))]
+
+
+def rest(history: Sequence[Round], start: int, pending: Collection[str]) -> list[Round]:
+    """The rounds from `start` on, with the outputs for `pending` calls that were sent before it.
+
+    Some clients put each output straight after its call, and so all but one before the last call.
+    """
+    first = history[start]
+    given = {item.call_id for item in first.sent}
+    early = {
+        item.call_id: item
+        for each in (history[:start] if pending else ())
+        for item in each.sent
+        if item.call_id in pending and item.call_id not in given
+    }
+    return [Round([*early.values(), *first.sent], first.reply), *history[start + 1 :]]
 
 
 def _ref_in(item: Item) -> str | None:
@@ -73,40 +105,33 @@ class News:
     """All of the above, as sent."""
 
 
-def read_news(new: Sequence[Round], conversation: str | None) -> News:
-    """Sort rounds into answers, new user messages, and earlier items that join the transcript.
-
-    Items that this `conversation` minted are left out: its transcript has them already.
-    """
+def read_news(new: Sequence[Round], pending: Collection[str] = ()) -> News:
+    """Sort rounds into answers, new user messages, and earlier items that join the transcript."""
     news = News({}, [], [], [])
     foreign_calls: dict[str | None, str | None] = {}
     for each in new:
         last = each is new[-1]
         for item in each.sent + each.reply:
-            own = ids.of_item(item.id) or ids.of_call(item.call_id)
-            ours = own is not None and own.conversation == conversation
-            if item.kind == "output" and last and _answers(item, foreign_calls, ours):
-                _take_answer(news, item)
-            elif ours and not (last and item.kind == "message"):
-                continue
-            elif item.kind == "reference":
-                message = f"Item {quote(str(item.id))} was not found in this conversation."
-                raise ApiError("invalid_request", message, param="input")
-            elif item.kind == "output" and item.call_id not in foreign_calls:
-                raise unknown_call(str(item.call_id))
-            elif item.message is not None:
-                is_input = last and item.message.role == "user"
-                (news.messages if is_input else news.history).append(item.message)
-                if item.kind == "call":
-                    foreign_calls[item.call_id] = item.name
+            if item.kind == "call":
+                foreign_calls[item.call_id] = item.name
+            elif item.kind == "output":
+                name, minted = foreign_calls.get(item.call_id), ids.of_call(item.call_id)
+                # An answer to a pause that is gone must be refused, not taken for a tool's output.
+                to_a_pause = name is None or (name == REQUEST_INFO and minted)
+                if item.call_id in pending or (last and to_a_pause):
+                    _take_answer(news, item)
+                elif name is None and minted:
+                    continue  # it was given before
+                elif name is None:
+                    raise unknown_call(str(item.call_id))
             news.items.append(item)
+    news.items = [i for i in news.items if i.kind != "call" or i.call_id not in news.answers]
+    newest = {id(item) for item in new[-1].sent}
+    for item in news.items:
+        if item.message is not None and item.call_id not in news.answers:
+            is_input = item.message.role == "user" and id(item) in newest
+            (news.messages if is_input else news.history).append(item.message)
     return news
-
-
-def _answers(output: Item, foreign_calls: dict[str | None, str | None], ours: bool) -> bool:
-    """An answer to a pause that is gone must be refused, not taken for a foreign tool's output."""
-    name = foreign_calls.get(output.call_id)
-    return ours or name is None or (name == REQUEST_INFO and bool(ids.of_call(output.call_id)))
 
 
 def _take_answer(news: News, item: Item) -> None:
@@ -123,9 +148,43 @@ def _take_answer(news: News, item: Item) -> None:
         raise ApiError("invalid_answer", message, param="input")
 
 
-def unknown_call(call_id: str) -> ApiError:
+def unknown_call(call_id: str, param: str = "input") -> ApiError:
     return ApiError(
         "unknown_call_id",
         f"No call {quote(call_id)} is pending here. It may have been answered, or have expired.",
-        param="input",
+        param=param,
     )
+
+
+def position_of(
+    item: dict[str, Any], among: list[dict[str, Any]], messages: Sequence[Message]
+) -> int | None:
+    """Where a listed item stands in the transcript, given all that its response added to both.
+
+    An item that never joined it, as a request and its answer do not, has no position.
+    """
+    gists = [_listed_gist(each) for each in among[: among.index(item) + 1]]
+    alike = [message.position for message in messages if gists[-1] in _gists(message)]
+    return next(islice(alike, gists.count(gists[-1]) - 1, None), None)
+
+
+def _listed_gist(item: dict[str, Any]) -> tuple[str, ...]:
+    if item["type"] == "reasoning":
+        return "assistant", "".join(part["text"] for part in item["summary"])
+    if item["type"] == "message":
+        role = "system" if item["role"] == "developer" else item["role"]
+        return role, "".join(p.get("text", p.get("refusal", "")) for p in item["content"])
+    [parsed] = parse_items([item], param="items", max_items=1 + len(item.get("output", ())))
+    assert parsed.message is not None
+    return _gists(parsed.message)[-1]
+
+
+def _gists(message: Message) -> list[tuple[str, ...]]:
+    """What tells a message's items from others. A call's id does not: a client sees another."""
+    gists: list[tuple[str, ...]] = [(message.role, message.text)]
+    for part in message.content:
+        if isinstance(part, ToolCall):
+            gists.append(("call", part.name, part.arguments))
+        elif isinstance(part, ToolResult):
+            gists.append(("output", part.output))
+    return gists

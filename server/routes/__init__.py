@@ -5,9 +5,10 @@ from __future__ import annotations
 from starlette.routing import BaseRoute, Route
 
 from ..lifetime import Lifetime
-from . import requests, responses, service
+from . import conversations, requests, responses, service
 from .endpoint import Endpoint, Handler
 
+_CONVERSATION = "/conversations/{conversation_id}"
 _API: list[tuple[str, str, Handler]] = [
     ("POST", "/responses", responses.create),
     ("GET", "/responses/{response_id}", responses.retrieve),
@@ -15,6 +16,14 @@ _API: list[tuple[str, str, Handler]] = [
     ("POST", "/responses/{response_id}/cancel", responses.cancel),
     ("GET", "/responses/{response_id}/input_items", responses.input_items),
     ("GET", "/responses/{response_id}/trace", responses.trace),
+    ("POST", "/conversations", conversations.create),
+    ("GET", _CONVERSATION, conversations.retrieve),
+    ("POST", _CONVERSATION, conversations.update),
+    ("DELETE", _CONVERSATION, conversations.delete),
+    ("GET", f"{_CONVERSATION}/items", conversations.list_items),
+    ("POST", f"{_CONVERSATION}/items", conversations.add_items),
+    ("GET", f"{_CONVERSATION}/items/{{item_id}}", conversations.retrieve_item),
+    ("DELETE", f"{_CONVERSATION}/items/{{item_id}}", conversations.delete_item),
     ("GET", "/requests", requests.list_requests),
     ("DELETE", "/requests/{call_id}", requests.withdraw),
     ("GET", "/models", service.list_models),

@@ -10,25 +10,53 @@ from typing import Any
 
 from starlette.responses import Response as Reply
 
+from rejoinder.engine import CheckpointUnreadable
+
 from ..ledger import fields
+from ..ledger.reader import Ledger, Link
+from ..ledger.records import Response
+from ..protocol.ids import Id
 from ..protocol.parse import Page, parse_page
+from ..protocol.pauses import Waiting
 from ..protocol.response import render_page
 from ..stores import Hint, Store
 from ..turns import outside
+from ..turns.replica import log
 from .endpoint import Visit, json_response, unknown_cursor
 
 _BATCH = 100
 
 
+class _Remembering(Ledger):
+    """Reads each response once, however many of a batch's requests are pending in it."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._links: dict[Id, asyncio.Task[Link | None]] = {}
+
+    async def link(self, tenant: str, id: Id) -> Link | None:
+        if id not in self._links:
+            self._links[id] = asyncio.create_task(super().link(tenant, id))
+        return await self._links[id]
+
+
+def _is_for(visit: Visit, response: Response, request: Waiting) -> bool:
+    replica, caller = visit.replica, visit.caller
+    return (
+        request.answerable_by(replica.answerer(caller))
+        and (request.to is not None or response.visible_to(caller))
+        and replica.auth.may_use(caller, response.agent)
+    )
+
+
 async def list_requests(visit: Visit) -> Reply:
     query = visit.request.query_params
-    page, wanted = (
-        parse_page(query),
-        {name: query[name] for name in ("agent", "kind") if query.get(name)},
-    )
+    page = parse_page(query)
+    wanted = {name: query[name] for name in ("agent", "kind") if query.get(name)}
     listed: list[dict[str, Any]] = []
     async for batch in _candidates(visit, page):
-        entries = await asyncio.gather(*(_entry(visit, hint.member) for hint in batch))
+        ledger = _Remembering(visit.replica.store)
+        entries = await asyncio.gather(*(_entry(visit, ledger, hint.member) for hint in batch))
         listed += [entry for entry in entries if entry and wanted.items() <= entry.items()]
         if len(listed) > page.limit:
             break
@@ -47,7 +75,7 @@ async def _candidates(visit: Visit, page: Page) -> AsyncIterator[list[Hint]]:
         # The cursor may have been answered since, so its time comes from where it was asked.
         link = await replica.ledger.of_call(caller.tenant, page.after)
         request = link.response.request(page.after) if link else None
-        if link is None or request is None or not (request.to or link.response.visible_to(caller)):
+        if link is None or request is None or not _is_for(visit, link.response, request):
             raise unknown_cursor(page.after)
         last = request.asked_at, page.after
 
@@ -79,17 +107,17 @@ async def _next_page(
     ]
 
 
-async def _entry(visit: Visit, call_id: str) -> dict[str, Any] | None:
-    replica, caller = visit.replica, visit.caller
-    found = await replica.ledger.open_request(caller.tenant, call_id)
+async def _entry(visit: Visit, ledger: Ledger, call_id: str) -> dict[str, Any] | None:
+    try:
+        found = await ledger.open_request(visit.caller.tenant, call_id)
+    except CheckpointUnreadable as error:  # one damaged conversation must not close the inbox
+        log.error("A request cannot be listed: %s", error, extra={"call_id": call_id})
+        return None
     if found is None:
         return None
     response, request = found[0].response, found[1]
-    sees = response.visible_to(caller)
-    if not (request.answerable_by(replica.answerer(caller)) and (sees or request.to)):
-        return None
-    lapsed = request.deadline is not None and request.deadline <= replica.store.now()
-    if lapsed or not replica.auth.may_use(caller, response.agent):
+    lapsed = request.deadline is not None and request.deadline <= visit.replica.store.now()
+    if lapsed or not _is_for(visit, response, request):
         return None
     return {
         "id": call_id,
@@ -100,7 +128,7 @@ async def _entry(visit: Visit, call_id: str) -> dict[str, Any] | None:
         "to": request.to,
         "created_at": int(request.asked_at),
         "expires_at": request.deadline and math.ceil(request.deadline),
-        "response_id": response.id.response if sees else None,
+        "response_id": response.id.response if response.visible_to(visit.caller) else None,
     }
 
 

@@ -17,7 +17,7 @@ from ..protocol import ids
 from ..protocol.errors import ApiError, quote
 from ..protocol.parse import parse_create, parse_page
 from ..protocol.pauses import call_item
-from ..turns import follow, recovery, rules
+from ..turns import follow, listing, recovery, rules
 from ..turns.admission import Application, Ticket, admit
 from ..turns.idempotency import admit_once
 from ..turns.locate import Locator
@@ -145,15 +145,10 @@ async def delete(visit: Visit) -> Reply:
     )
 
 
-async def listed_input(visit: Visit, response: Response) -> list[dict[str, Any]]:
-    items = await visit.replica.ledger.listed(response, fields.INPUT)
-    return [{"id": response.id.item(item["type"], f"i{n}"), **item} for n, item in enumerate(items)]
-
-
 async def input_items(visit: Visit) -> Reply:
     page = parse_page(visit.request.query_params)
     response = (await _find(visit)).response
-    return page_of(await listed_input(visit, response), page)
+    return page_of(await listing.input_items(visit.replica, response), page)
 
 
 async def trace(visit: Visit) -> Reply:

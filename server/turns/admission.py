@@ -256,11 +256,7 @@ class _Admission:
         expect: dict[str, bytes | Expect] = {fields.RESPONSE + own: Expect.ABSENT}
         put: dict[str, bytes] = {}
         if response.store and place.news.items:
-            kept = (
-                {item["id"] for item in place.conversation[1].added} if place.conversation else ()
-            )
-            listed = [{**i.wire, "id": i.id} if i.id in kept else i.wire for i in place.news.items]
-            put[fields.INPUT + own] = seal(listed)
+            put[fields.INPUT + own] = seal([item.wire for item in place.news.items])
         if (parent := response.parent) is not None:
             expect[fields.RESPONSE + parent] = Expect.PRESENT
             if response.first_child:

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from rejoinder.engine import Caller
 
-from ..ledger import fields
 from ..ledger.reader import Link
-from ..ledger.records import Conversation, Response, Successor, load
+from ..ledger.records import Conversation, Response
 from ..protocol import ids
 from ..protocol.errors import ApiError, quote
-from ..protocol.history import News, Round, clues, read_news, rounds, sent_digest, unknown_call
+from ..protocol.history import News, Round, clues, read_news, rest, rounds, unknown_call
 from ..protocol.output import Stored
-from ..protocol.parse import Create, parse_items
+from ..protocol.parse import Create, Item, parse_items
+from ..protocol.pauses import Waiting
 from .follow import ended
+from .listing import descends, resolved
 from .replica import Replica
+from .resent import walk
 
 _PATIENCE = 60
 """How long a request waits for a turn that is ahead of it on the same line."""
-_MOST_CLUES = 16
 
 
 @dataclass(slots=True)
@@ -37,6 +40,11 @@ class Place:
     outside: bool = False
     """It does not come from the chat, but from an approver, a withdrawal or a deadline."""
     withdraw: str | None = None
+    dormant: dict[str, Waiting] = field(default_factory=dict)
+    """Requests of a turn that broke, which it no longer lists. Answering one resumes that turn."""
+
+    def request(self, call_id: str) -> Waiting | None:
+        return (self.at.response.request(call_id) if self.at else None) or self.dormant.get(call_id)
 
 
 def in_progress(response: Response) -> ApiError:
@@ -45,45 +53,68 @@ def in_progress(response: Response) -> ApiError:
     return ApiError("response_in_progress", message, response_id=id)
 
 
+def locked(running: Response) -> ApiError:
+    id = running.id.response
+    message = f"The conversation is busy with {id}. Wait for it to end."
+    return ApiError("conversation_locked", message, param="conversation", response_id=id)
+
+
+async def find_conversation(
+    replica: Replica, caller: Caller, given: str
+) -> tuple[str, Conversation, bytes]:
+    """Its name, itself and its stored form. Another user's is one that does not exist."""
+    name = ids.of_conversation(given)
+    found = await replica.ledger.conversation(caller.tenant, name) if name else None
+    if not name or not found or caller.user not in (None, found[0].owner):
+        message = f"Conversation {quote(given)} was not found. It may have expired."
+        raise ApiError("not_found", message, param="conversation")
+    return name, *found
+
+
+def _added(conversation: Conversation) -> list[Item]:
+    """The items that wait for a turn. Their ids are only for listing: they name no reply."""
+    removed = set(conversation.removed)
+    listed = [item for item in conversation.added if item["id"] not in removed]
+    items = parse_items(listed, param="items", max_items=sys.maxsize)
+    for item in items:
+        item.wire["id"], item.id = item.id, None
+    return items
+
+
+def _pending(link: Link | None) -> set[str]:
+    return {request.id for request in link.response.waiting} if link else set()
+
+
 class Locator:
     def __init__(self, replica: Replica, caller: Caller) -> None:
         self._replica, self._ledger, self._caller = replica, replica.ledger, caller
         self._tenant = caller.tenant
 
     async def locate(self, create: Create) -> Place:
-        if create.conversation is not None:
-            return await self._by_conversation(create, create.conversation)
         history = rounds(create.items)
+        if create.conversation is not None:
+            return await self._by_conversation(create.conversation, history)
         if create.previous_response_id is not None:
             return await self._by_previous(create.previous_response_id, history)
         return await self._by_history(history)
 
-    def _sees(self, link: Link | None) -> bool:
-        return link is not None and link.response.visible_to(self._caller)
+    def _sees(self, link: Link) -> bool:
+        return link.response.visible_to(self._caller)
 
-    async def _by_conversation(self, create: Create, given: str) -> Place:
-        name = ids.of_conversation(given)
-        found = await self._ledger.conversation(self._tenant, name) if name else None
-        if not name or not found or self._caller.user not in (None, found[0].owner):
-            message = f"Conversation {quote(given)} was not found."
-            raise ApiError("not_found", message, param="conversation")
-        conversation = found[0]
-        added = parse_items(conversation.added, param="items", max_items=len(conversation.added))
-        place = Place(read_news(rounds(added + create.items), name))
-        place.conversation = name, *found
-        head = conversation.head and await self._ledger.link(
-            self._tenant, ids.Id(name, conversation.head)
-        )
-        if head and head.response.running:
-            raise ApiError(
-                "conversation_locked",
-                f"The conversation is busy with {head.response.id.response}. Wait for it to end.",
-                param="conversation",
-                response_id=head.response.id.response,
-            )
-        if head:
-            await self._arrive(place, head, through_held=True)
-        return await self._or_by_call(place)
+    async def _by_conversation(self, given: str, history: list[Round]) -> Place:
+        name, conversation, _ = found = await find_conversation(self._replica, self._caller, given)
+        own = conversation.head
+        head = await self._ledger.link(self._tenant, ids.Id(name, own)) if own else None
+        if head is not None and head.response.running:
+            raise locked(head.response)
+        new = await self._unheard(history, head) if head else history
+        if added := _added(conversation):
+            new = rounds(added + _flat(new))
+        place = Place(await self._read(new, head), conversation=found)
+        if head is None:
+            return place
+        await self._arrive(place, head, through_held=True)
+        return await self._or_retried(place)
 
     async def _by_previous(self, given: str, history: list[Round]) -> Place:
         id = ids.of_response(given)
@@ -91,99 +122,79 @@ class Locator:
         if link is not None and self._sees(link) and not link.response.deleted:
             if link.response.running:
                 raise in_progress(link.response)
-            place = Place(read_news(history, link.response.id.conversation))
+            place = Place(await self._read(await self._unheard(history, link), link))
             await self._arrive(place, link)
             return place
         if link is not None and not self._sees(link):
             # An approver may name the customer's response, or a receipt, beside the answer.
-            news = read_news(history[-1:], link.response.id.conversation)
-            addressed = [link.response.request(call_id) for call_id in news.answers]
+            addressed = [link.response.request(str(item.call_id)) for item in history[-1].sent]
             if addressed and all(request and request.to for request in addressed):
-                return await self.by_call(news)
+                return await self.by_call(read_news(history[-1:]))
         message = f"Previous response {quote(given)} was not found. It may have expired."
         raise ApiError("previous_response_not_found", message, param="previous_response_id")
 
     async def _by_history(self, history: list[Round]) -> Place:
-        tries = 0
-        for index in reversed(range(len(history) - 1)):
-            for clue in clues(history[index].reply):
-                if (tries := tries + 1) > _MOST_CLUES:
-                    break
-                if isinstance(clue, str):
-                    link = await self._ledger.of_call(self._tenant, clue)
-                else:
-                    link = await self._ledger.link(self._tenant, clue)
-                if link is not None and self._sees(link) and not link.response.deleted:
-                    return await self._from_reply(link, history, index + 1, isinstance(clue, str))
-        news = read_news(history, None)
-        return await self.by_call(news) if news.answers else Place(news)
-
-    async def _from_reply(
-        self, link: Link, history: list[Round], start: int, by_call: bool
-    ) -> Place:
-        """Go on from the response that made a resent reply, past the turns that came after it."""
-        if link.response.running:
-            link = await self._ended(link.response) if by_call else link
+        for clue, start in clues(history):
+            link = await self._named_by(clue)
+            if link is not None and link.response.running and isinstance(clue, str):
+                link = await self._ended(link.response)
+            if link is None:
+                continue
             if link.response.running:
                 raise in_progress(link.response)
-        while start < len(history) - 1 and (child := await self._child(link, history[start])):
-            link, start = child, start + 1
-        new = history[start:]
-        # Some clients put each output straight after its call, and so some before the last reply.
-        waiting = {request.id for request in link.response.waiting}
-        earlier = [
-            item
-            for each in history[:start]
-            for item in each.sent
-            if item.call_id in waiting and all(item.call_id != o.call_id for o in new[-1].sent)
-        ]
-        if any(item.kind == "output" for item in new[-1].sent):
-            new = [
-                *new[:-1],
-                Round([*{item.call_id: item for item in earlier}.values(), *new[-1].sent]),
-            ]
-        place = Place(read_news(new, link.response.id.conversation))
-        await self._arrive(place, link, through_held=bool(place.news.answers))
-        return await self._or_by_call(place)
+            new = rest(history, start, _pending(link))
+            if (reached := await walk(self._ledger, link, new[:-1])) is None:
+                continue
+            link, passed = reached
+            place = Place(await self._read(new[passed:], link))
+            await self._arrive(place, link, through_held=bool(place.news.answers))
+            shown = {item.call_id for item in history[-2].reply}
+            return await self._or_retried(place, shown)
+        news = await self._read(history, None)
+        return await self.by_call(news) if news.answers else Place(news)
 
-    async def _child(self, link: Link, resent: Round) -> Link | None:
-        """The response that this input made of `link`, or of what others have since made of it."""
-        sent, id = sent_digest(resent.sent), link.response.id
-        while (first := link.successor) is not None:
-            name = f"{fields.BRANCH}{link.response.id.own}:{sent}"
-            later = await self._ledger.field(self._tenant, id.conversation, name)
-            made = [load(Successor, later)] if later else []
-            made += [first] if first.sent == sent else []
-            found = [await self._ledger.link(self._tenant, id.sibling(each.id)) for each in made]
-            children = [await self._resumed(child) for child in found if child is not None]
-            if children := [
-                c for c in children if not c.response.running and not c.response.deleted
-            ]:
-                # Regenerating makes several from one input; the reply says which one was kept.
-                return next((c for c in children if _says(c.response, resent)), children[0])
-            following = await self._ledger.link(self._tenant, id.sibling(first.id))
-            if not first.outside or following is None:
-                break
-            link = following
-        return None
+    async def _named_by(self, clue: ids.Id | str) -> Link | None:
+        if isinstance(clue, str):
+            link = await self._ledger.of_call(self._tenant, clue)
+        else:
+            link = await self._ledger.link(self._tenant, clue)
+        return link if link is not None and self._sees(link) else None
 
-    async def _resumed(self, link: Link) -> Link:
-        """A response that broke, or else the one that resumed it."""
-        while link.response.broken and link.successor and link.successor.sent == sent_digest(()):
-            id = link.response.id.sibling(link.successor.id)
-            if (following := await self._ledger.link(self._tenant, id)) is None:
-                break
-            link = following
-        return link
+    async def _unheard(self, history: list[Round], link: Link) -> list[Round]:
+        """Some clients name a response and resend its history too, which its transcript has."""
+        here, pending = link.response, _pending(link)
+        for clue, start in clues(history):
+            if clue != here.id and clue not in pending:
+                made = await self._named_by(clue)
+                if made is None or made.response.key != here.key:
+                    continue
+                if made.response.by is None and not descends(here, made.response):
+                    continue
+            return rest(history, start, pending)
+        return history
 
-    async def _or_by_call(self, place: Place) -> Place:
-        """Answers that are not pending here may be a retry of those that led here."""
-        at, answers = place.at, place.news.answers
-        if not answers or (at is not None and any(at.response.request(id) for id in answers)):
+    async def _read(self, new: list[Round], link: Link | None) -> News:
+        if any(item.kind == "reference" for each in new for item in each.reply):
+            new = rounds(await resolved(self._replica, self._caller, _flat(new)))
+        return read_news(new, _pending(link))
+
+    async def _or_retried(self, place: Place, shown: Collection[str | None] = ()) -> Place:
+        """Answers that are not pending here may be a retry of those that led here.
+
+        If their calls are `shown` in the last resent reply, they may begin a branch, too.
+        """
+        answers = place.news.answers
+        stray = [call_id for call_id in answers if place.request(call_id) is None]
+        if not stray or (len(stray) < len(answers) and stray[0] not in shown):
             return place
-        retried = await self.by_call(place.news)
-        if retried.at is None or retried.at.successor is None or not retried.at.response.held:
-            raise unknown_call(next(iter(answers)))
+        retried = await self.by_call(place.news, stray[0])
+        assert place.at is not None and retried.at is not None
+        asked = retried.at.response
+        may_repeat = (asked.held and retried.at.successor) or stray[0] in shown
+        if asked.key != place.at.response.key or not may_repeat:
+            raise unknown_call(stray[0])
+        if not retried.outside:
+            retried.conversation = place.conversation
         return retried
 
     async def by_call(self, news: News, call_id: str | None = None) -> Place:
@@ -231,6 +242,18 @@ class Locator:
             else:
                 place.seen, place.missed = link.response, []
         place.at = link
+        if link.response.broken:
+            await self._find_dormant(place, link.response)
+
+    async def _find_dormant(self, place: Place, broken: Response) -> None:
+        for call_id in place.news.answers:
+            link = await self._ledger.of_call(self._tenant, call_id)
+            request = link.response.request(call_id) if link else None
+            if link is None or request is None or link.response.key != broken.key:
+                return
+            spent = link.successor is not None and call_id in link.successor.settles
+            if not spent and descends(broken, link.response):
+                place.dormant[call_id] = request
 
     async def _ended(self, response: Response) -> Link:
         link = await ended(self._replica, self._tenant, response.id, _PATIENCE)
@@ -239,7 +262,5 @@ class Locator:
         return link
 
 
-def _says(response: Response, resent: Round) -> bool:
-    said = [item.get("text", "") for item in response.output if item["type"] == "message"]
-    heard = [item.message.text for item in resent.reply if item.message is not None]
-    return "".join("".join(said).split()) == "".join("".join(heard).split())
+def _flat(history: list[Round]) -> list[Item]:
+    return [item for each in history for item in each.sent + each.reply]

@@ -29,7 +29,8 @@ async def withdraw(replica: Replica, caller: Caller, call_id: str) -> None:
             raise missing
         response, request = found[0].response, found[1]
         is_approver = request.to is not None and request.answerable_by(replica.answerer(caller))
-        if not (is_approver or response.visible_to(caller)):
+        entitled = is_approver or response.visible_to(caller)
+        if not (entitled and replica.auth.may_use(caller, response.agent)):
             raise missing
         place = await Locator(replica, caller).by_call(news, call_id)
         if place.at is None or place.at.successor or not place.at.response.request(call_id):

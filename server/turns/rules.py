@@ -55,7 +55,7 @@ def check_request(
 ) -> None:
     news, parent = place.news, place.at.response if place.at else None
     for call_id in news.answers:
-        request = parent.request(call_id) if parent else None
+        request = place.request(call_id)
         if parent is None or request is None or not (request.to or parent.visible_to(caller)):
             raise unknown_call(call_id)
         if not request.answerable_by(replica.answerer(caller)):

@@ -47,7 +47,7 @@ def read(tree: Any, hint: Any = None) -> Any:
     return decode(tree, TYPES, TRANSCRIPT, hint)
 
 
-@pytest.mark.parametrize("value", VALUES, ids=lambda value: ascii(value)[:40])
+@pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
 def test_a_value_comes_back_exactly(value):
     check_value(value)
 

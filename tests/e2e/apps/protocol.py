@@ -1,0 +1,188 @@
+"""Workflows for the protocol's tests, which steer and watch them through files in $DESK.
+
+A test makes up a name, sends it as the input, and finds its own effects and gates under that name.
+"""
+
+import asyncio
+import enum
+import json
+import os
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+from rejoinder import Agent, Context, OpenAIChat, PublicError, Request, tool, workflow
+from rejoinder.orchestrations import handoff, magentic, sequential
+
+DESK = Path(os.environ["DESK"])
+
+
+class Approve(Request[bool], name="approve"):
+    order: str
+
+
+class Size(enum.Enum):
+    SMALL = "small"
+    LARGE = "large"
+
+
+class Order(BaseModel):
+    item: str
+    count: int
+
+
+def record(name, line):
+    with (DESK / f"{name}.effects").open("a") as effects:
+        print(line, file=effects)
+
+
+async def passage(name):
+    """Waits while the test holds the name, and fails while it has broken it."""
+    while (DESK / f"{name}.held").exists():
+        await asyncio.sleep(0.02)
+    if (DESK / f"{name}.broken").exists():
+        raise RuntimeError("the secret cause")
+
+
+async def effect(name, line):
+    await passage(name)
+    record(name, line)
+
+
+@workflow
+async def echo(ctx: Context, text: str) -> str:
+    return text
+
+
+@workflow
+async def recall(ctx: Context, text: str) -> str:
+    """Reports the turn's number, its input and what came before."""
+    ctx.state.set("turn", turn := ctx.state.get("turn", 0) + 1)
+    heard = [m.text for m in ctx.transcript if m.text and m.author is None]
+    return json.dumps({"turn": turn, "input": text, "heard": heard})
+
+
+@workflow
+async def order(ctx: Context, given: Order) -> Order:
+    return given
+
+
+@workflow
+async def pay(ctx: Context, name: str) -> str:
+    if ctx.state.get("begun", False):
+        return f"You said {name}."
+    ctx.state.set("begun", True)
+    to = name.partition("@")[2] or None
+    if not await ctx.ask(Approve(order=name), to=to):
+        return "Declined."
+    await ctx.step(record, name, "reserve")
+    await ctx.step(effect, name, "pay")
+    return "Paid."
+
+
+@workflow
+async def branch(ctx: Context, name: str) -> int:
+    count = await ctx.ask(f"How many for {name}?", int)
+    await ctx.step(effect, name, count)
+    return count
+
+
+@workflow
+async def pair(ctx: Context, name: str) -> list[int]:
+    return await ctx.gather(ctx.call(branch, f"{name}-a"), ctx.call(branch, f"{name}-b"))
+
+
+@workflow
+async def typed(ctx: Context, kind: str) -> str:
+    kinds = {
+        "text": str,
+        "code": Annotated[str, Field(min_length=4)],
+        "bool": bool,
+        "int": int,
+        "size": Size,
+        "date": date,
+        "order": Order,
+    }
+    answers = await ctx.gather(*(ctx.ask(f"Which {one}?", kinds[one]) for one in kind.split()))
+    return " ".join(map(repr, answers))
+
+
+@workflow
+async def chat(ctx: Context, text: str) -> str:
+    """Asks once, in its first turn, and from then on counts."""
+    ctx.state.set("turn", turn := ctx.state.get("turn", 0) + 1)
+    if turn == 1:
+        text = await ctx.ask("Which date?", repeatable=True)
+    ctx.state.set("path", path := [*ctx.state.get("path", []), text])
+    return "/".join(path)
+
+
+@workflow
+async def hurry(ctx: Context, text: str) -> str:
+    if text != "ask":
+        return f"You said {text}."
+    try:
+        return await ctx.ask("Quick?", timeout=0.2)
+    except TimeoutError:
+        return "Too late."
+
+
+@workflow
+async def slow(ctx: Context, name: str) -> str:
+    async def words():
+        yield "One "
+        await passage(name)
+        yield "two."
+
+    await ctx.step(record, name, "before")
+    await ctx.say(words())
+    await ctx.step(record, name, "after")
+    return " Done."
+
+
+@workflow
+async def voices(ctx: Context, name: str) -> None:
+    async def words(speaker):
+        for number in range(3):
+            yield f"{speaker}{number} "
+            await asyncio.sleep(0.01)
+
+    await ctx.note("Gathering.")
+    await ctx.gather(ctx.say(words("a")), ctx.say(words("b")))
+
+
+@workflow
+async def odd(ctx: Context, what: str) -> str | None:
+    if what == "public":
+        raise PublicError("The shop is closed.")
+    if what == "empty":
+        await ctx.say("")
+    return None
+
+
+@tool
+def look_up(item: str) -> str:
+    return "the secret stock"
+
+
+@tool(approval=True)
+def close(account: str) -> str:
+    record(account, "close")
+    return "Closed."
+
+
+def agent(name, **options):
+    return Agent(name, OpenAIChat("scripted"), instructions=f"You are {name}.", **options)
+
+
+agents = [
+    *(echo, recall, order, pay, pair, typed, chat, hurry, slow, voices, odd),
+    agent("helper", tools=[look_up, close]),
+    agent("public", tools=[look_up], trust_client=False),
+    handoff("desk", [agent("door")]),
+    sequential("line", [agent("drafter"), agent("editor")]),
+    sequential("reviewed", [agent("writer")], review=True),
+    magentic("planned", [agent("worker")], manager=agent("manager"), plan_review=True),
+]
