@@ -156,6 +156,15 @@ def unknown_call(call_id: str, param: str = "input") -> ApiError:
     )
 
 
+def answer_in(listed: Sequence[dict[str, Any]], call_id: str) -> Any:
+    """What a response's input said to a request: its output, or else the user's words."""
+    for item in listed:
+        if item["type"] == "function_call_output" and item["call_id"] == call_id:
+            return item["output"]
+    said = [item["content"] for item in listed if item.get("role") == "user"]
+    return "\n".join("".join(part.get("text", "") for part in parts) for parts in said)
+
+
 def position_of(
     item: dict[str, Any], among: list[dict[str, Any]], messages: Sequence[Message]
 ) -> int | None:

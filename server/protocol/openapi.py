@@ -129,7 +129,7 @@ def _paths() -> _Schema:
         stream=_BOOLEAN,
         starting_after=_between(_INTEGER, 0),
     )
-    deleted = _json(_deleted("response", "response.deleted"))
+    deleted = _json(_deleted("response.deleted"))
     route(f"DELETE {at}", "deleteResponse", "Delete a response", deleted)
     route(f"POST {at}/cancel", "cancelResponse", "Cancel a running response", response)
     route(f"GET {at}/input_items", "listInputItems", "List a response's input", items, **paging)
@@ -149,7 +149,9 @@ def _paths() -> _Schema:
     route(f"GET {at}/items/{{item_id}}", "getItem", "Read an item", _json(_ref("Item")))
     route(f"DELETE {at}/items/{{item_id}}", "deleteItem", "Delete an item", conversation)
 
-    models = _json(_record({"object": _enum("list"), "data": _list(_ref("Model"))}))
+    caller = _record({"tenant": _STRING, "user": _nullable(_STRING), "roles": _list(_STRING)})
+    listed = {"object": _enum("list"), "data": _list(_ref("Model"))}
+    models = _json(_record(listed, caller=_nullable(caller)))
     route("GET /models", "listModels", "List the served agents", models)
     route("GET /models/{model}", "getModel", "Describe an agent", _json(_ref("Model")))
 

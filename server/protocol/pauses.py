@@ -25,7 +25,14 @@ def may_answer(caller: Caller | None, to: str | None, asked_by: str | None) -> b
     None is the one caller of a server with no authentication. A request addressed to a role is
     never answered by whoever began its turn, nor by someone who cannot be told from them.
     """
-    return to is None or caller is None or (to in caller.roles and caller.user != asked_by)
+    if to is None or caller is None:
+        return True
+    return to in caller.roles and caller.user not in (None, asked_by)
+
+
+def may_answer_in_words(caller: Caller | None, to: str | None) -> bool:
+    """Whether a plain message can be the answer. Nobody approves for a role by merely chatting."""
+    return to is None or caller is None
 
 
 @dataclass(slots=True)
@@ -116,7 +123,7 @@ def call_item(request: Waiting, *, mcp_approvals: bool) -> Stored:
 
 def chat_question(waiting: list[Waiting], caller: Caller | None) -> Waiting | None:
     """The one request that `NAME:chat` puts to the user."""
-    mine = (r for r in waiting if r.answerable_by(caller) and not r.is_client_tool)
+    mine = (r for r in waiting if may_answer_in_words(caller, r.to) and not r.is_client_tool)
     return next(mine, None)
 
 
@@ -136,10 +143,14 @@ def closing_items(
     agent, chat = model.removesuffix(CHAT), model.endswith(CHAT)
     texts = [item["text"] for item in said if item["type"] == "message" and item.get("text")]
     lines = []
-    if others := [request for request in waiting if not request.answerable_by(caller)]:
+
+    def is_mine(request: Waiting) -> bool:
+        return may_answer_in_words(caller, request.to) if chat else request.answerable_by(caller)
+
+    if others := [request for request in waiting if not is_mine(request)]:
         roles = " and ".join(dict.fromkeys(str(request.to) for request in others))
         lines.append(f"This is waiting for an answer from {roles}. {ids.ref(others[-1].id)}")
-    calls = [r for r in waiting if r.answerable_by(caller) and (r.is_client_tool or not chat)]
+    calls = [r for r in waiting if is_mine(r) and (r.is_client_tool or not chat)]
     if chat and not calls and (question := chat_question(waiting, caller)):
         # A handoff's prompt is the reply that the user has just read.
         just_said = question.kind == "handoff_user_input" or question.prompt in texts[-1:]

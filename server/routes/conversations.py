@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from starlette.responses import Response as Reply
@@ -17,11 +18,12 @@ from ..protocol import ids
 from ..protocol.errors import ApiError, quote
 from ..protocol.fields import invalid
 from ..protocol.history import position_of, unknown_call
-from ..protocol.parse import Item, parse_items, parse_metadata, parse_page
+from ..protocol.parse import Item, parse_items, parse_json, parse_metadata, parse_page
 from ..protocol.response import render_page
 from ..stores import Expect, Key, Write
 from ..turns.listing import Group, Listing, resolved
 from ..turns.locate import find_conversation, locked
+from .bodies import parsed
 from .endpoint import Visit, json_response, unknown_cursor
 
 Json = dict[str, Any]
@@ -69,10 +71,16 @@ async def _change(
     raise ApiError("unavailable", "Other requests keep changing this conversation. Try again.")
 
 
-async def _new_items(visit: Visit, body: Json) -> list[Item]:
-    limit = visit.replica.settings.max_items
-    items = parse_items(body.get("items"), param="items", max_items=limit)
-    return await resolved(visit.replica, visit.caller, items)
+async def _read(visit: Visit) -> tuple[Json, list[Item]]:
+    """The request's body, and the items in it."""
+    settings = visit.replica.settings
+
+    def parse(data: bytes) -> tuple[Json, list[Item]]:
+        body = parse_json(data, max_depth=settings.max_depth)
+        return body, parse_items(body.get("items"), param="items", max_items=settings.max_items)
+
+    body, items = await parsed(visit, parse)
+    return body, await resolved(visit.replica, visit.caller, items)
 
 
 async def _with_items(
@@ -80,13 +88,13 @@ async def _with_items(
 ) -> Conversation:
     last = await Listing(visit.replica, visit.caller.tenant, name, conversation).last()
     calls = {item.get("call_id") for item in conversation.added if item["type"] == "function_call"}
+    calls |= {request.id for request in last.waiting} if last else set()
     taken, added = {item["id"] for item in conversation.added}, list(conversation.added)
     for item in items:
         if item.kind == "call":
             calls.add(item.call_id)
         elif item.kind == "output" and item.call_id not in calls:
-            if last is None or last.request(str(item.call_id)) is None:
-                raise unknown_call(str(item.call_id), param="items")
+            raise unknown_call(str(item.call_id), param="items")
         # A client may use a conversation only to keep its history, and resend that. The ids of
         # our replies must survive this, or they would no longer lead to their run.
         keeps = last is None and ids.of_item(item.id) and item.id not in taken
@@ -97,10 +105,10 @@ async def _with_items(
 
 
 async def create(visit: Visit) -> Reply:
-    body, name = await visit.json(), ids.mint()
+    (body, items), name = await _read(visit), ids.mint()
     metadata = parse_metadata(body.get("metadata"))
     conversation = Conversation(int(visit.replica.store.now()), visit.caller.user, metadata)
-    conversation = await _with_items(visit, name, conversation, await _new_items(visit, body))
+    conversation = await _with_items(visit, name, conversation, items)
     await _save(visit, name, conversation, None)
     return _render(name, conversation)
 
@@ -111,7 +119,7 @@ async def retrieve(visit: Visit) -> Reply:
 
 
 async def update(visit: Visit) -> Reply:
-    body = await visit.json()
+    body = await parsed(visit, partial(parse_json, max_depth=visit.replica.settings.max_depth))
     if "metadata" not in body:
         raise invalid("metadata", "an object, or null to clear it", None)
     metadata = parse_metadata(body["metadata"])
@@ -144,10 +152,9 @@ async def list_items(visit: Visit) -> Reply:
 
 
 async def add_items(visit: Visit) -> Reply:
-    body = await visit.json()
+    body, items = await _read(visit)
     if body.get("items") is None:
         raise invalid("items", "a list of items", None)
-    items = await _new_items(visit, body)
     _, changed = await _change(visit, lambda name, old: _with_items(visit, name, old, items))
     return json_response(render_page(changed.added[len(changed.added) - len(items) :], False))
 

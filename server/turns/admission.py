@@ -18,9 +18,9 @@ from rejoinder.engine.messages import dump_message
 from rejoinder.engine.run import Input, Run, as_answer
 
 from ..ledger import fields
-from ..ledger.checkpoints import checkpoint_bytes, place_after
+from ..ledger.checkpoints import place_after
 from ..ledger.reader import Link
-from ..ledger.records import Response, Successor, dump, load
+from ..ledger.records import Response, Successor, dump
 from ..protocol import ids
 from ..protocol.errors import ApiError
 from ..protocol.history import News, digest, sent_digest
@@ -28,16 +28,15 @@ from ..protocol.parse import Create
 from ..protocol.pauses import CHAT, chat_question
 from ..stores import Expect, Write
 from . import quotas, rules
-from .ending import too_large
 from .feed import Feed
 from .lease import Conflict, Fence
 from .locate import Place
 from .replica import Replica
+from .resent import NOTHING, later_child
 from .runs import new_run, text_request
 from .turn import Turn
 
 _MOST_PLANS = 100
-_NOTHING = sent_digest(())
 _BACKGROUND_SHARE = 4
 """A replica that has this many background turns offers further ones to all replicas."""
 
@@ -58,6 +57,8 @@ class Application:
     traceparent: str | None = None
     reserve: Callable[[ids.Id, bool], Awaitable[ids.Id]] | None = None
     """Told the response's id, and whether its conversation is new; it may give an earlier id."""
+    claim: str | None = None
+    """The record in which `reserve` keeps that id."""
 
 
 async def admit(
@@ -90,6 +91,7 @@ class _Admission:
         if link and (twin := await self._twin(link, sent)):
             return await self._join(place, link.response, twin)
 
+        rules.check_size(replica, place)
         hidden = place.conversation[1].hidden if place.conversation else ()
         base = await replica.checkpoints.load(parent, hidden)
         name = parent.id.conversation if parent else place.conversation and place.conversation[0]
@@ -108,7 +110,7 @@ class _Admission:
                 if link.successor.meant != meant:
                     raise _already_continued(link)
                 return await self._join(place, link.response, link.successor)
-            rules.check_room(replica, self.create)
+            rules.check_room(replica)
             await quotas.reserve_turn(replica, response)
             self._accept(turn, answers, new, place)
             marker = Successor(response.id.own, sent, meant, caller.user, turn.recorder.settled)
@@ -129,13 +131,11 @@ class _Admission:
         if first is None or not (response.held or self.resume):
             return None
         if first.sent == sent and (
-            self.resume or (sent != _NOTHING and first.user == self.caller.user)
+            self.resume or (sent != NOTHING and first.user == self.caller.user)
         ):
             return first
         if self.resume and not response.held:
-            name = f"{fields.BRANCH}{response.id.own}:{sent}"
-            later = await self.replica.ledger.field(response.tenant, response.id.conversation, name)
-            return load(Successor, later) if later else None
+            return await later_child(self.replica.ledger, response, sent)
         return None
 
     async def _join(self, place: Place, parent: Response, successor: Successor) -> Ticket:
@@ -145,7 +145,7 @@ class _Admission:
             raise _already_continued(Link(parent, successor))
         if not link.response.broken:
             return Ticket(link.response)
-        if link.successor is not None and link.successor.sent != _NOTHING and link.response.held:
+        if link.successor is not None and link.successor.sent != NOTHING and link.response.held:
             return Ticket(link.response)  # the chat has moved on, and ended the broken turn
         again = replace(place, news=News({}, [], [], []), at=link, withdraw=None, missed=[])
         return await self.admit(replace(again, seen=link.response))
@@ -174,6 +174,7 @@ class _Admission:
             store=create.store,
             in_conversation=place.conversation is not None,
             first_child=first,
+            claim=self.application.claim,
         )
         if parent is not None:
             response.parent, response.owner = parent.id.own, parent.owner
@@ -183,9 +184,7 @@ class _Admission:
                 response.reader, response.roles = parent.reader, parent.roles
                 response.options, response.in_conversation = parent.options, parent.in_conversation
                 response.store, response.previous = True, parent.id.own
-                response.logged &= rules.sees_outcome(self.replica, self.caller, response)
-            if checkpoint_bytes(parent) > (limit := self.replica.settings.max_checkpoint_bytes):
-                raise ApiError("request_too_large", too_large(limit))
+                response.logged &= response.visible_to(self.caller)
         return response
 
     async def _restore(
@@ -203,6 +202,7 @@ class _Admission:
                 await run.restore(
                     new_turn=new is not None,
                     resume=self.resume,
+                    answering=news.answers,
                     withdraw=[place.withdraw] if place.withdraw else (),
                 )
         except TimeoutError:
@@ -257,8 +257,11 @@ class _Admission:
         put: dict[str, bytes] = {}
         if response.store and place.news.items:
             put[fields.INPUT + own] = seal([item.wire for item in place.news.items])
-        if (parent := response.parent) is not None:
+        if place.at is not None:
+            parent = place.at.response.id.own
             expect[fields.RESPONSE + parent] = Expect.PRESENT
+            if not place.at.response.deleted:  # a conversation goes on past a deleted head
+                expect[fields.DELETED + parent] = Expect.ABSENT
             if response.first_child:
                 expect[fields.SUCCESSOR + parent] = Expect.ABSENT
                 put[fields.SUCCESSOR + parent] = dump(marker)
@@ -298,7 +301,7 @@ def _already_continued(link: Link) -> ApiError:
     successor = link.response.id.sibling(link.successor.id).response
     return ApiError(
         "already_continued",
-        f"Response {link.response.id.response} holds a request that is answered only once, and has "
-        f"already been continued by {successor}. Continue from there.",
+        "This pause holds a request that is answered only once, and has already been continued "
+        f"by {successor}. Continue from there.",
         response_id=successor,
     )

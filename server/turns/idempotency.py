@@ -6,6 +6,7 @@ from hashlib import blake2b
 
 from rejoinder.engine import Caller
 from rejoinder.engine.codec import seal, unseal
+from rejoinder.engine.errors import Refusal
 from rejoinder.engine.messages import dump_message
 
 from ..protocol import ids
@@ -37,17 +38,18 @@ async def admit_once(
         await claim.look()
         return await locator.locate(application.create)
 
-    application.reserve = claim.reserve
+    application.reserve, application.claim = claim.reserve, claim.key.name
     try:
         return await admit(replica, application, locate)
     except _Begun as begun:
         return begun.ticket
-    except ApiError as error:
-        if error.code != "idempotency_key_reused":
+    except (ApiError, Refusal) as error:
+        if not (isinstance(error, ApiError) and error.code == "idempotency_key_reused"):
             try:
                 await claim.look()  # its twin may be what was in the way
             except _Begun as begun:
                 return begun.ticket
+            await claim.give_up()
         raise
 
 
@@ -55,46 +57,60 @@ class _Claim:
     def __init__(self, replica: Replica, caller: Caller, key: str, create: Create) -> None:
         self._replica, self._tenant = replica, caller.tenant
         name = blake2b(repr((caller.user, key)).encode(), digest_size=16).hexdigest()
-        self._key = Key(caller.tenant, f"idempotency-{name}")
+        self.key = Key(caller.tenant, f"idempotency-{name}")
         items = [[item.id, item.message and dump_message(item.message)] for item in create.items]
         named = create.model, create.previous_response_id, create.conversation
         self._digest = digest(named, items, create.options, create.store)
+        self._to_be_kept = create.store
         self._stored: bytes | None = None
+        self._written: bytes | None = None
         self._id: ids.Id | None = None
 
     async def look(self) -> None:
         """Raise `_Begun` if the key has made a response."""
-        [self._stored] = await self._replica.store.read(self._key, [_FIELD])
+        [self._stored] = await self._replica.store.read(self.key, [_FIELD])
         self._id = None
         if self._stored is None:
             return
         request, response_id = unseal(self._stored)
         id = ids.of_response(response_id)
         link = await self._replica.ledger.link(self._tenant, id) if id else None
+        same = request == self._digest
+        if link is not None and not same:
+            raise _reused("another request")
+        # A response that is not stored leaves no trace, so its claim alone must stop a second run.
+        if same and not self._to_be_kept and self._stored != self._written:
+            raise _reused("a response with 'store': false, which cannot be given again")
         if link is None:  # the request that claimed it was refused, or is not yet admitted
-            self._id = id if request == self._digest else None
-        elif request != self._digest or link.response.deleted:
-            what = (
-                "a response that has been deleted" if link.response.deleted else "another request"
-            )
-            raise ApiError("idempotency_key_reused", f"This Idempotency-Key was used for {what}.")
+            self._id = id if same else None
+        elif link.response.deleted:
+            raise _reused("a response that has been deleted")
         else:
             raise _Begun(Ticket(link.response))
+
+    async def give_up(self) -> None:
+        """A refused request frees its key, where a twin cannot have taken the same id."""
+        if self._written is not None and not self._to_be_kept:
+            await self._replica.store.write(
+                self.key, Write({_FIELD: self._written}, delete=[_FIELD])
+            )
 
     async def reserve(self, id: ids.Id, new_conversation: bool) -> ids.Id:
         """Twins take one id, so that the store admits only one of them."""
         if self._id is not None and (new_conversation or self._id.conversation == id.conversation):
             return self._id
-        store, kept = (
-            self._replica.store,
-            min(_KEPT_SECONDS, self._replica.settings.retention_seconds),
-        )
+        store, claim = self._replica.store, seal([self._digest, id.response])
         write = Write(
             expect={_FIELD: self._stored or Expect.ABSENT},
-            put={_FIELD: seal([self._digest, id.response])},
+            put={_FIELD: claim},
             proof=_FIELD,
-            keep_until=store.now() + kept,
+            keep_until=store.now() + min(_KEPT_SECONDS, self._replica.settings.retention_seconds),
         )
-        if not await store.write(self._key, write):
+        if not await store.write(self.key, write):
             raise Conflict
+        self._written = claim
         return id
+
+
+def _reused(what: str) -> ApiError:
+    return ApiError("idempotency_key_reused", f"This Idempotency-Key was used for {what}.")

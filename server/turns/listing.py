@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
-from rejoinder.engine import Caller
+from rejoinder.engine import Caller, CheckpointUnreadable
 from rejoinder.engine.codec import dumps
 
 from ..ledger import fields
+from ..ledger.reader import Ledger, Link
 from ..ledger.records import Conversation, Response
 from ..protocol import ids
 from ..protocol.errors import ApiError, quote
@@ -23,6 +24,18 @@ def descends(response: Response, ancestor: Response) -> bool:
     """Whether the checkpoint of `response` grew out of that of `ancestor`, or is it."""
     line = next(name for name, first in reversed(response.lines) if first <= ancestor.depth)
     return ancestor.depth <= response.depth and ancestor.lines[-1][0] == line
+
+
+async def head_of(
+    ledger: Ledger, tenant: str, name: str, conversation: Conversation
+) -> Link | None:
+    """None only before the first turn: a conversation never begins anew for want of its head."""
+    if conversation.head is None:
+        return None
+    link = await ledger.link(tenant, ids.Id(name, conversation.head))
+    if link is None:
+        raise CheckpointUnreadable("The conversation's last response is missing.")
+    return link
 
 
 async def input_items(replica: Replica, response: Response) -> list[Json]:
@@ -97,8 +110,8 @@ class Listing:
 
     async def last(self) -> Response | None:
         """The response that the next turn will continue: the head, or what others made of it."""
-        head, ledger = self._conversation.head, self._replica.ledger
-        link = await ledger.link(self._tenant, ids.Id(self._name, head)) if head else None
+        ledger = self._replica.ledger
+        link = await head_of(ledger, self._tenant, self._name, self._conversation)
         while link and link.successor and (link.successor.outside or link.response.held):
             following = await ledger.link(self._tenant, ids.Id(self._name, link.successor.id))
             if following is None:

@@ -17,7 +17,7 @@ from ..protocol.output import Stored
 from ..protocol.parse import Create, Item, parse_items
 from ..protocol.pauses import Waiting
 from .follow import ended
-from .listing import descends, resolved
+from .listing import descends, head_of, resolved
 from .replica import Replica
 from .resent import walk
 
@@ -47,10 +47,12 @@ class Place:
         return (self.at.response.request(call_id) if self.at else None) or self.dormant.get(call_id)
 
 
-def in_progress(response: Response) -> ApiError:
-    id = response.id.response
-    message = f"Response {id} is still running. Wait for it to end, or cancel it."
-    return ApiError("response_in_progress", message, response_id=id)
+def not_allowed(request: Waiting) -> ApiError:
+    message = (
+        f"This request must be answered by someone with the role {quote(str(request.to))}, "
+        "other than the user who began the turn."
+    )
+    return ApiError("not_allowed", message, param="input")
 
 
 def locked(running: Response) -> ApiError:
@@ -101,10 +103,16 @@ class Locator:
     def _sees(self, link: Link) -> bool:
         return link.response.visible_to(self._caller)
 
+    def _in_progress(self, response: Response) -> ApiError:
+        if not response.visible_to(self._caller):
+            return ApiError("response_in_progress", "Another turn is still running. Try again.")
+        id = response.id.response
+        message = f"Response {id} is still running. Wait for it to end, or cancel it."
+        return ApiError("response_in_progress", message, response_id=id)
+
     async def _by_conversation(self, given: str, history: list[Round]) -> Place:
         name, conversation, _ = found = await find_conversation(self._replica, self._caller, given)
-        own = conversation.head
-        head = await self._ledger.link(self._tenant, ids.Id(name, own)) if own else None
+        head = await head_of(self._ledger, self._tenant, name, conversation)
         if head is not None and head.response.running:
             raise locked(head.response)
         new = await self._unheard(history, head) if head else history
@@ -121,7 +129,7 @@ class Locator:
         link = await self._ledger.link(self._tenant, id) if id else None
         if link is not None and self._sees(link) and not link.response.deleted:
             if link.response.running:
-                raise in_progress(link.response)
+                raise self._in_progress(link.response)
             place = Place(await self._read(await self._unheard(history, link), link))
             await self._arrive(place, link)
             return place
@@ -141,7 +149,7 @@ class Locator:
             if link is None:
                 continue
             if link.response.running:
-                raise in_progress(link.response)
+                raise self._in_progress(link.response)
             new = rest(history, start, _pending(link))
             if (reached := await walk(self._ledger, link, new[:-1])) is None:
                 continue
@@ -206,11 +214,15 @@ class Locator:
         request = link.response.request(call_id) if link else None
         if link is None or request is None or not (self._sees(link) or request.to):
             raise unknown_call(call_id)
+        if not (self._sees(link) or request.answerable_by(self._caller)):
+            raise not_allowed(request)
         place = Place(
             news, outside=request.to is not None and not (news.messages and self._sees(link))
         )
         await self._arrive(place, link, through_held=True, calls={call_id, *news.answers})
-        if place.at is None or (place.at.response.deleted and place.at.successor is None):
+        assert place.at is not None
+        # Of a deleted response, all that is left is to say which successor took its one place.
+        if place.at.response.deleted and not (place.at.response.held and place.at.successor):
             raise unknown_call(call_id)
         return place
 
@@ -235,7 +247,7 @@ class Locator:
             ):
                 break
             if following.response.running:
-                raise in_progress(following.response)
+                raise self._in_progress(following.response)
             link = following
             if successor.outside:
                 place.missed += link.response.said()
@@ -258,7 +270,7 @@ class Locator:
     async def _ended(self, response: Response) -> Link:
         link = await ended(self._replica, self._tenant, response.id, _PATIENCE)
         if link is None or link.response.running:
-            raise in_progress(response)
+            raise self._in_progress(response)
         return link
 
 

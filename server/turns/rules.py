@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from rejoinder.engine import Caller, Workflow
+from rejoinder.engine.codec import dumps
+from rejoinder.engine.messages import dump_message
 
+from ..ledger.checkpoints import checkpoint_bytes
 from ..ledger.records import Response
 from ..protocol.errors import ApiError, quote
 from ..protocol.history import unknown_call
 from ..protocol.parse import Create
 from ..protocol.pauses import CHAT
-from .locate import Place
+from .ending import too_large
+from .locate import Place, not_allowed
 from .replica import Replica
 
 
@@ -42,14 +48,6 @@ def choose_agent(
     return model, workflow
 
 
-def sees_outcome(replica: Replica, caller: Caller, response: Response) -> bool:
-    """Whether a caller gets the response itself. An approver gets only a receipt."""
-    approver = (
-        replica.auth.enabled and response.by == [caller.user] and caller.user != response.reader
-    )
-    return response.visible_to(caller) and not (approver and caller.user != response.owner)
-
-
 def check_request(
     replica: Replica, caller: Caller, create: Create, place: Place, workflow: Workflow
 ) -> None:
@@ -59,12 +57,7 @@ def check_request(
         if parent is None or request is None or not (request.to or parent.visible_to(caller)):
             raise unknown_call(call_id)
         if not request.answerable_by(replica.answerer(caller)):
-            raise ApiError(
-                "not_allowed",
-                f"This request must be answered by someone with the role {quote(str(request.to))}, "
-                "other than the user who began the turn.",
-                param="input",
-            )
+            raise not_allowed(request)
     speaks = bool(news.messages or news.history)
     if parent is not None and speaks and not parent.visible_to(caller):
         message = "An approver sends only answers, and no messages, into another's conversation."
@@ -107,17 +100,30 @@ def _tool_names(workflow: Workflow) -> frozenset[str]:
     return frozenset(name for each in found for name in getattr(each, "tool_names", ()))
 
 
-def check_room(replica: Replica, create: Create) -> None:
+def check_size(replica: Replica, place: Place) -> None:
+    """A turn that could only fail for its size must not take a held response's one successor."""
+    added = [dump_message(item.message) for item in place.news.items if item.message is not None]
+    size = len(dumps(added)) + (checkpoint_bytes(place.at.response) if place.at else 0)
+    if size > (limit := replica.settings.max_checkpoint_bytes):
+        raise ApiError("request_too_large", too_large(limit), param="input")
+
+
+def check_room(replica: Replica) -> None:
     if replica.draining:
         raise ApiError("unavailable", "This replica is shutting down. Try again.")
     if len(replica.turns) >= (limit := replica.settings.max_turns):
         message = f"This replica is running its limit of {limit:,} turns (max_turns). Try again."
         raise ApiError("rate_limit_exceeded", message)
-    if create.stream:
-        check_streams(replica)
 
 
-def check_streams(replica: Replica) -> None:
+@contextmanager
+def stream_slot(replica: Replica) -> Iterator[None]:
+    """Counts a stream as open while it is being prepared, so that a burst cannot pass the limit."""
     if replica.streams >= (limit := replica.settings.max_streams):
         message = f"This replica has its limit of {limit:,} open streams (max_streams). Try again."
         raise ApiError("rate_limit_exceeded", message)
+    replica.streams += 1
+    try:
+        yield
+    finally:
+        replica.streams -= 1

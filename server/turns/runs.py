@@ -8,7 +8,7 @@ from rejoinder.engine import Caller, Checkpoint, Pending, Workflow
 from rejoinder.engine.run import Run
 
 from ..ledger.records import Response
-from ..protocol.pauses import REQUEST_INFO, may_answer
+from ..protocol.pauses import REQUEST_INFO, may_answer_in_words
 from .replica import Replica
 
 
@@ -39,8 +39,6 @@ def text_request(pending: list[Pending], caller: Caller | None) -> Pending | Non
     found = [
         each
         for each in pending
-        if each.takes_text
-        and each.kind != "client_tool"
-        and may_answer(caller, each.to, each.caller.user)
+        if each.takes_text and each.kind != "client_tool" and may_answer_in_words(caller, each.to)
     ]
     return found[0] if len(found) == 1 else None
