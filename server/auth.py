@@ -37,9 +37,7 @@ class Auth:
         self._is_async = inspect.iscoroutinefunction(authenticate)
         self._agents = settings.tenant_agents
         self.enabled = bool(self._keys) or secret is not None or authenticate is not None
-        tenants = {caller.tenant for caller in self._keys.values()}
-        alone = len(tenants) == 1 and secret is None and authenticate is None
-        self._metrics_tenant = settings.metrics_tenant or (tenants.pop() if alone else None)
+        self._metrics_tenant = settings.metrics_tenant
 
     async def caller(self, request: Request) -> Caller:
         if not self.enabled:
@@ -80,9 +78,14 @@ class Auth:
         return allowed is None or agent_name in allowed or "*" in allowed
 
     def sees_metrics(self, caller: Caller) -> bool:
-        """The figures sum up all tenants, so they are for whoever runs the server."""
-        oversees = caller.user is None or "operator" in caller.roles
-        return not self.enabled or (oversees and caller.tenant == self._metrics_tenant)
+        """The figures sum up all tenants, and name every agent."""
+        if not self.enabled:
+            return True
+        if caller.user is not None and "operator" not in caller.roles:
+            return False
+        if self._metrics_tenant is not None:
+            return caller.tenant == self._metrics_tenant
+        return self.may_use(caller, "*")
 
 
 def check_listen_address(settings: Settings, auth_enabled: bool) -> None:

@@ -198,8 +198,23 @@ class _Upload:
         await self._send(message)
 
 
+def bounded(scope: Scope, receive: Receive, limit: int) -> Request:
+    """A request of whose body nobody, not even `authenticate`, reads more than `limit` bytes."""
+    room = limit
+
+    async def receive_within_limit() -> Message:
+        nonlocal room
+        message = await receive()
+        room -= len(message.get("body", b""))
+        if room < 0:
+            raise _too_large(limit)
+        return message
+
+    return Request(scope, receive_within_limit)
+
+
 async def read_body(request: Request, limit: int) -> bytes:
-    """The request's body. No more than `limit` bytes are ever held, whatever it declares."""
+    """The body of a `bounded` request. One that declares too much is refused unread."""
     headers: dict[bytes, bytes] = dict(request.scope["headers"])
     # Some clients put the character set here.
     encoding = headers.get(b"content-encoding", b"identity").lower()
@@ -210,10 +225,7 @@ async def read_body(request: Request, limit: int) -> bytes:
     if _declared_length(headers) > limit:
         raise _too_large(limit)
     if getattr(request, "_stream_consumed", False):  # by an `authenticate` that checks a signature
-        body = await request.body()
-        if len(body) > limit:
-            raise _too_large(limit)
-        return body
+        return await request.body()
 
     # One buffer, because a list of one-byte chunks would take many times the limit.
     buffer = bytearray()
@@ -222,8 +234,6 @@ async def read_body(request: Request, limit: int) -> bytes:
         if event["type"] == "http.disconnect":
             raise ApiError("invalid_request", "The connection closed before the body's end.")
         chunk: bytes = event.get("body", b"")
-        if len(buffer) + len(chunk) > limit:
-            raise _too_large(limit)
         if not event.get("more_body"):
             return b"".join((buffer, chunk)) if buffer else chunk
         buffer += chunk

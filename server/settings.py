@@ -125,8 +125,8 @@ class Settings(BaseSettings):
     )
     metrics_tenant: str | None = Field(
         None,
-        description="The tenant that may read /metrics, which count all tenants' turns. "
-        "Not needed if the keys name only one.",
+        description="The one tenant that may read /metrics, which count all tenants' turns. "
+        "Unset, any tenant that may use every agent can.",
     )
 
     # Limits

@@ -25,6 +25,7 @@ from rejoinder.engine.messages import dump_message, load_message
 
 from ..stores import Key, Store
 from . import fields
+from .reader import Ledger
 from .records import Response, load_plain
 
 _INLINE_BYTES = 2048
@@ -56,7 +57,7 @@ def place_after(parent: Response | None, own: str, *, first: bool) -> tuple[list
 
 def _pieces(lines: list[list[Any]], start: int, last: int) -> Iterator[str]:
     ends = [line[1] for line in lines[1:]] + [last + 1]
-    for (line, first, *_), end in zip(lines, ends, strict=True):
+    for (line, first), end in zip(lines, ends, strict=True):
         for depth in range(max(first, start), end):
             yield f"{line}:{depth}"
 
@@ -84,7 +85,7 @@ def _changes(before: Mapping[str, Record], rows: Mapping[str, Record]) -> dict[s
 
 class Checkpoints:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._ledger = store, Ledger(store)
         self._lines: OrderedDict[tuple[Key, str], _Line] = OrderedDict()
         self._size = 0
 
@@ -96,7 +97,7 @@ class Checkpoints:
             raise CheckpointUnreadable("This response was ended because its state was damaged.")
         line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
         known, snapshot = line.pieces, response.chain[0] if response.chain else response.depth + 1
-        lines = await self._lines_from(response, min(known, snapshot))
+        lines = await self._ledger.lines(response, min(known, snapshot))
         wanted = [fields.MESSAGES + piece for piece in _pieces(lines, known, response.depth)]
         chain = [fields.JOURNAL + piece for piece in _pieces(lines, snapshot, response.depth)]
         found = await self._read(response, wanted + chain)
@@ -117,17 +118,6 @@ class Checkpoints:
             for at in (at for at in hidden if at < response.length):
                 messages[at] = Message(messages[at].role, (), messages[at].author, position=at)
         return assemble(checked(rows), Transcript(messages, response.length))
-
-    async def _lines_from(self, response: Response, depth: int) -> list[list[Any]]:
-        """The lines that lead to a response, from this depth on at least."""
-        stretches = [response.lines]
-        while (first := stretches[-1][0])[1] > depth:
-            [data] = await self._read(response, [fields.RESPONSE + first[2]])
-            ancestor = Response.load(response.tenant, response.id.sibling(first[2]), data)
-            if ancestor.depth != first[1] - 1:
-                raise CheckpointUnreadable("A stored response is not the ancestor it should be.")
-            stretches.append(ancestor.lines)
-        return [line for stretch in reversed(stretches) for line in stretch]
 
     async def _read(self, response: Response, names: list[str]) -> list[bytes]:
         found = await self._store.read(response.key, names) if names else []

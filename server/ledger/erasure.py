@@ -64,15 +64,18 @@ async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -
     await _unlist(store, found)
 
 
-async def _drop_claims(store: Store, responses: Iterable[Response]) -> None:
-    for response in responses:
-        if response.claim is not None:
-            await store.erase(Key(response.tenant, response.claim))
+async def _drop_claim(store: Store, response: Response) -> None:
+    """Free its `Idempotency-Key`, unless that has lapsed and been used for another response."""
+    if response.claim is not None:
+        key = Key(response.tenant, response.claim)
+        [claim] = await store.read(key, [fields.CLAIM])
+        if claim is not None and response.id.response.encode() in claim:
+            await store.write(key, Write({fields.CLAIM: claim}, delete=[fields.CLAIM]))
 
 
 async def _erase_record(store: Store, key: Key, contents: _Contents) -> None:
     responses = contents.responses.values()
-    await _drop_claims(store, responses)
+    await asyncio.gather(*(_drop_claim(store, each) for each in responses if each.claim))
     await store.erase(key, [*contents.responses, *contents.damaged])
     entries = [hints.turn(response, 0) for response in responses if response.running]
     for response in responses:
@@ -114,7 +117,7 @@ async def erase_response(store: Store, response: Response) -> None:
         put={fields.RESPONSE + own: husk.dump(), fields.DELETED + own: fields.FLAG},
         delete=[fields.INPUT + own, fields.TRACE + own],
     )
-    await _drop_claims(store, [response])
+    await _drop_claim(store, response)
     await store.write(response.key, write)
     await _prune(store, response.key)
     await store.erase(response.key, [own], record=False)
@@ -137,8 +140,15 @@ async def _prune(store: Store, key: Key) -> bool:
     responses = contents.responses
     if contents.damaged:
         return False  # nobody can tell what they descend from
-    wanted = [each for each in responses.values() if not each.deleted or each.in_conversation]
-    if not wanted and fields.CONVERSATION not in contents.names:
+    # The names were read first, and at one moment. A response that was marked by then can have no
+    # child that they lack; one that was deleted after them may.
+    names = set(contents.names)
+    wanted = [
+        response
+        for own, response in responses.items()
+        if fields.DELETED + own not in names or response.in_conversation
+    ]
+    if not wanted and fields.CONVERSATION not in names:
         await _erase_record(store, key, contents)
         return True
     kept = {response.id.own for response in wanted}

@@ -35,6 +35,9 @@ FLAG = seal(True)
 MESSAGES = "t:"
 JOURNAL = "j:"
 
+CLAIM = "claim"
+"""The one field of the record of an `Idempotency-Key`: `[digest of the request, response id]`."""
+
 EXPIRY = "expiry"
 """The index of entries in other indexes, by when to ask whether they are still needed."""
 

@@ -50,6 +50,24 @@ class Ledger:
         next_one = None if successor is None else load(Successor, successor)
         return Link(Response.load(tenant, id, response), next_one)
 
+    async def lines(self, response: Response, depth: int) -> list[list[Any]]:
+        """The lines that lead to a response, from this depth on at least, however it cut them."""
+        stretches = [response.lines]
+        while (first := stretches[-1][0])[1] > depth:
+            link = await self.link(response.tenant, response.id.sibling(first[2]))
+            if link is None or link.response.depth != first[1] - 1:
+                raise CheckpointUnreadable("An ancestor of this response is missing.")
+            stretches.append(link.response.lines)
+        return [line[:2] for stretch in reversed(stretches) for line in stretch]
+
+    async def descends(self, response: Response, ancestor: Response) -> bool:
+        """Whether the checkpoint of `response` grew out of that of `ancestor`, or is it."""
+        if ancestor.key != response.key or ancestor.depth > response.depth:
+            return False
+        lines = await self.lines(response, ancestor.depth)
+        line: str = next(name for name, first in reversed(lines) if first <= ancestor.depth)
+        return bool(line == ancestor.lines[-1][0])
+
     async def of_call(self, tenant: str, call_id: str | None) -> Link | None:
         """The response that a bare call id leads to: where the chat last saw it pending."""
         call = ids.of_call(call_id)

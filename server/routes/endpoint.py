@@ -23,11 +23,11 @@ from rejoinder.engine import (
 from rejoinder.engine.codec import dumps
 from rejoinder.engine.errors import VersionMissing
 
-from ..gateway import error_response, read_body
+from ..gateway import bounded, error_response, read_body
 from ..lifetime import Lifetime
 from ..protocol.errors import ApiError, quote
 from ..protocol.output import DONE
-from ..protocol.parse import Page, parse_json
+from ..protocol.parse import Page
 from ..protocol.response import render_page
 from ..stores import StoreUnavailable
 from ..turns import quotas
@@ -45,9 +45,6 @@ class Visit:
     async def body(self) -> bytes:
         return await read_body(self.request, self.replica.settings.max_body_bytes)
 
-    async def json(self) -> dict[str, Any]:
-        return parse_json(await self.body(), max_depth=self.replica.settings.max_depth)
-
 
 Handler = Callable[[Visit], Awaitable[Response]]
 
@@ -58,7 +55,7 @@ class Endpoint:
         self.__name__ = handler.__name__
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, replica = Request(scope, receive), None
+        request, replica = bounded(scope, receive, self._lifetime.settings.max_body_bytes), None
         try:
             replica = await self._lifetime.started()
             replica.clients += 1

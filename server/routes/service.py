@@ -29,8 +29,12 @@ def _model(visit: Visit, agent: Workflow) -> dict[str, Any]:
 
 
 async def list_models(visit: Visit) -> Reply:
-    agents = served_to(visit.replica, visit.caller)
-    return json_response({"object": "list", "data": [_model(visit, agent) for agent in agents]})
+    replica, caller = visit.replica, visit.caller
+    models = [_model(visit, agent) for agent in served_to(replica, caller)]
+    who = {"tenant": caller.tenant, "user": caller.user, "roles": sorted(caller.roles)}
+    return json_response(
+        {"object": "list", "data": models, "caller": who if replica.auth.enabled else None}
+    )
 
 
 async def model(visit: Visit) -> Reply:
@@ -53,6 +57,13 @@ async def readiness(visit: Visit) -> Reply:
 
 
 async def metrics(visit: Visit) -> Reply:
+    if not visit.replica.auth.sees_metrics(visit.caller):
+        raise ApiError(
+            "not_allowed",
+            "/metrics counts all tenants' turns. It is for a key with no user or with the role "
+            "operator, whose tenant is REJOINDER_METRICS_TENANT or, if that is unset, may use "
+            "every agent.",
+        )
     body, content_type = visit.replica.metrics.render()
     return Reply(body, media_type=content_type)
 

@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
 
-from rejoinder.server.gateway import error_response, read_body, wrap
+from rejoinder.server.gateway import bounded, error_response, read_body, wrap
 from rejoinder.server.protocol.errors import ApiError
 from rejoinder.server.settings import load_settings
 from rejoinder.server.telemetry.logs import log_context
@@ -17,7 +17,7 @@ LIMIT = 100_000
 
 async def echo(request):
     try:
-        body = await read_body(request, LIMIT)
+        body = await read_body(bounded(request.scope, request.receive, LIMIT), LIMIT)
     except ApiError as error:
         return error_response(error)
     seen = {"route": request.path_params["route"], "root": request.scope["root_path"]}
