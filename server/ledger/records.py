@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
 from typing import Any, TypeVar
@@ -19,6 +21,11 @@ T = TypeVar("T")
 S = TypeVar("S", bound="_Record")
 
 _UNSTORED = {"stored": False}
+
+# A paused response holds its question several times: said, asked, listed and journalled. Below
+# these sizes deflating saves too little, and above them it would hold up the event loop.
+_DEFLATED = b"RZ1:"
+_DEFLATE_FROM, _DEFLATE_UP_TO = 2048, 2**20
 
 
 @dataclass(slots=True)
@@ -62,6 +69,23 @@ def load(kind: type[S], data: bytes, **unstored: Any) -> S:
     value, newer = _from_tree(kind, unseal(data), **unstored)
     value.newer = newer
     return value
+
+
+def _deflate(sealed: bytes) -> bytes:
+    if _DEFLATE_FROM <= len(sealed) <= _DEFLATE_UP_TO:
+        return _DEFLATED + zlib.compress(sealed, 1)
+    return sealed
+
+
+def _inflate(data: bytes) -> bytes:
+    if not data.startswith(_DEFLATED):
+        return data
+    inflater = zlib.decompressobj()
+    with suppress(zlib.error):
+        sealed = inflater.decompress(data[len(_DEFLATED) :], _DEFLATE_UP_TO + 1)
+        if inflater.eof and not inflater.unused_data:
+            return sealed
+    raise CheckpointUnreadable("The stored data is damaged or truncated: it cannot be inflated.")
 
 
 def load_plain(kind: type[T], data: bytes) -> T:
@@ -133,11 +157,11 @@ class Response(_Record):
         tree = _to_tree(self)
         if self.waiting:
             tree["waiting"] = [_to_tree(request) for request in self.waiting]
-        return seal(tree | self.newer if self.newer else tree)
+        return _deflate(seal(tree | self.newer if self.newer else tree))
 
     @classmethod
     def load(cls, tenant: str, id: Id, data: bytes) -> Response:
-        response = load(cls, data, tenant=tenant, id=id)
+        response = load(cls, _inflate(data), tenant=tenant, id=id)
         response.waiting = [_from_tree(Waiting, each)[0] for each in response.waiting]
         return response
 
