@@ -18,6 +18,7 @@ from .auth import Auth
 from .settings import Settings
 from .stores import StoreUnavailable, open_store
 from .telemetry.metrics import Metrics
+from .telemetry.spans import flush_spans
 from .turns.replica import Replica, log
 from .turns.sweeper import Sweeper
 
@@ -54,6 +55,7 @@ class Lifetime:
             assert self._task is not None
             self._task.cancel()
             await asyncio.wait([self._task])
+            await asyncio.to_thread(flush_spans)
 
     async def _live(self) -> None:
         """One task enters and leaves all contexts, as some `deps` require."""
@@ -102,6 +104,7 @@ async def drain(replica: Replica) -> None:
     settings = replica.settings
     patience, replica.draining = 0 if replica.draining else settings.drain_seconds, True
     await _until(lambda: not replica.turns, patience)
+    replica.leaving = True
     for turn in list(replica.turns.values()):
         turn.hand_over()
     await _until(lambda: not replica.turns, _LAST_WRITES_SECONDS)

@@ -21,6 +21,7 @@ from uvicorn.supervisors import ChangeReload, Multiprocess
 
 from ..app import build_app
 from ..auth import check_listen_address
+from ..heads import BoundedHeads
 from ..lifetime import Lifetime
 from ..settings import Settings, SettingsError, load_settings
 from ..stores import StoreUnavailable, open_store, redact
@@ -124,6 +125,7 @@ def _config(app: Starlette | str, settings: Settings, **more: Any) -> uvicorn.Co
         access_log=False,
         server_header=False,
         proxy_headers=False,  # the gateway layer applies trusted_proxies
+        http=BoundedHeads,
         ws="none",
         lifespan="on",
         backlog=_BACKLOG,

@@ -44,6 +44,12 @@ def configure_tracing() -> None:
     trace.set_tracer_provider(provider)
 
 
+def flush_spans() -> None:
+    """Export what is waiting. The SDK would at exit, but a signal ends a process without one."""
+    if flush := getattr(trace.get_tracer_provider(), "force_flush", None):
+        flush(3000)
+
+
 def start_turn(
     agent: str, response_id: str, tenant: str, traceparent: str | None
 ) -> TurnSpans | None:

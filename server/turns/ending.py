@@ -11,6 +11,7 @@ from rejoinder.engine.journal import is_open
 
 from ..ledger import fields, hints
 from ..ledger.checkpoints import checkpoint_bytes
+from ..ledger.events import seal_events
 from ..ledger.records import Response
 from ..protocol import ids
 from ..protocol.output import mend
@@ -63,7 +64,7 @@ def interrupted(
     return Outcome(broken, still_waiting(parent, broken), error is None, error)
 
 
-def _public_text(error: BaseException, response: Response) -> str:
+def public_text(error: BaseException, response: Response) -> str:
     if isinstance(error, PublicError | WorkflowChanged | CheckpointUnreadable):
         return mend(str(error))[:2000] or "The workflow failed."
     return f"The workflow failed. The server's log has the cause, under {response.id.response}."
@@ -79,7 +80,9 @@ def conclude(
 ) -> tuple[Response, Write, bytes]:
     """The ended response, the write that makes it so, and the events that may then be sent."""
     settings, output, now = replica.settings, recorder.output, replica.store.now()
-    response, own, error = replace(running, waiting=outcome.waiting), running.id.own, outcome.error
+    # A key with no user may act in a user's conversation. That user may not approve what it asked.
+    waiting = [replace(each, asked_by=each.asked_by or running.owner) for each in outcome.waiting]
+    response, own, error = replace(running, waiting=waiting), running.id.own, outcome.error
     put = replica.checkpoints.pack(response, outcome.checkpoint, parent, base)
     if error is None and checkpoint_bytes(response) > settings.max_checkpoint_bytes:
         error = PublicError(too_large(settings.max_checkpoint_bytes))
@@ -88,7 +91,7 @@ def conclude(
 
     output.cut_off()
     if error is not None:
-        response.status, response.error = "failed", _public_text(error, response)
+        response.status, response.error = "failed", public_text(error, response)
     elif outcome.cancelled:
         response.status = "cancelled"
     else:
@@ -123,7 +126,7 @@ def conclude(
     put[fields.TRACE + own] = seal(recorder.trace)
     if events:
         log_expires = min(expires, now + settings.event_log_seconds)
-        write.append = Append(own, LogEntry(output.events, events), log_expires)
+        write.append = Append(own, LogEntry(output.events, seal_events(events)), log_expires)
     return response, write, events
 
 

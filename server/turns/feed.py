@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 
 _MOST_BYTES = 256 * 1024
+_MOST_UNLOGGED_BYTES = 32 * 2**20
+"""With `store: false` there is no log to catch up from, so falling behind ends the stream."""
 
 
 class Feed:
     """Batches that have been logged. A client that falls behind is left to read the log."""
 
-    __slots__ = ("_batches", "_bounded", "_size", "_waiter", "closed", "position")
+    __slots__ = ("_batches", "_most", "_size", "_waiter", "closed", "position")
 
     def __init__(self, *, bounded: bool) -> None:
         self.position = 0
@@ -18,13 +20,13 @@ class Feed:
         self.closed = False
         self._batches: list[bytes] = []
         self._size = 0
-        self._bounded = bounded
+        self._most = _MOST_BYTES if bounded else _MOST_UNLOGGED_BYTES
         self._waiter: asyncio.Future[None] | None = None
 
     def push(self, position: int, data: bytes) -> None:
         if self.closed:
             return
-        if self._bounded and self._size > _MOST_BYTES:
+        if self._size > self._most:
             return self.close()
         self._batches.append(data)
         self._size += len(data)

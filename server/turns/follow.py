@@ -7,14 +7,18 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
 
+from rejoinder.engine import CheckpointUnreadable
+
 from ..ledger import hints
+from ..ledger.events import unseal_events
 from ..ledger.reader import Link
 from ..ledger.records import Response
 from ..protocol.errors import ApiError
 from ..protocol.ids import Id
 from ..protocol.output import DONE, Output, error_frame, escape, finished_items, frames_after
 from ..stores import StoreUnavailable
-from .replica import Replica
+from .lease import patience
+from .replica import Replica, log
 from .turn import Turn
 
 HEARTBEAT = b": keep-alive\n\n"
@@ -23,23 +27,33 @@ _LOOK_EVERY = 1.0
 """How often a silent stream checks that its response still runs."""
 
 
-def _elsewhere(id: Id, why: str) -> ApiError:
-    message = (
-        f"{why} Response {id.response} goes on when it can: retrieve it, or resume its stream."
-    )
-    return ApiError("unavailable", message, response_id=id.response)
+class _Elsewhere(ApiError):
+    """The turn was admitted and goes on, but this connection cannot wait for it."""
+
+    def __init__(self, id: Id, why: str) -> None:
+        advice = "goes on when it can: retrieve it, or resume its stream."
+        message = f"{why} Response {id.response} {advice}"
+        super().__init__("unavailable", message, response_id=id.response)
+
+    def headers(self) -> dict[str, str]:
+        """The same request again could begin a second turn, so clients and gateways are told."""
+        named = {"x-should-retry": "false", "x-response-id": str(self.response_id)}
+        return super().headers() | named
 
 
 def _gone(id: Id) -> ApiError:
     return ApiError("not_found", f"Response {id.response} was deleted, or was not to be stored.")
 
 
-async def ended(
-    replica: Replica, tenant: str, id: Id, patience: float | None = None
-) -> Link | None:
-    """The response once it has ended or `patience` has run out; None if there is none."""
+def _not_kept() -> ApiError:
+    message = "This connection lost its turn, and with 'store': false there is no finding it again."
+    return ApiError("server_error", message)
+
+
+async def ended(replica: Replica, tenant: str, id: Id, seconds: float | None = None) -> Link | None:
+    """The response once it has ended or `seconds` have passed; None if there is none."""
     loop, pause = asyncio.get_running_loop(), 0.005
-    deadline = None if patience is None else loop.time() + patience
+    deadline = None if seconds is None else loop.time() + seconds
     while True:
         if (turn := replica.turns.get(id)) and not turn.settled.is_set():
             with suppress(TimeoutError):
@@ -49,7 +63,7 @@ async def ended(
         if link is None or not link.response.running or (deadline and loop.time() >= deadline):
             return link
         if replica.closing:
-            raise _elsewhere(id, "This replica is shutting down.")
+            raise _Elsewhere(id, "This replica is shutting down.")
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 0.25)
 
@@ -59,14 +73,16 @@ async def result(replica: Replica, response: Response, turn: Turn | None) -> Res
     if turn is not None:
         await turn.settled.wait()
         if turn.outage is not None:
-            raise _elsewhere(response.id, _NO_STORE)
+            raise _Elsewhere(response.id, _NO_STORE)
         response = turn.response
     if not response.running:
         return response
+    if not response.store and turn is not None:
+        raise _not_kept()
     try:
         link = await ended(replica, response.tenant, response.id)
     except StoreUnavailable:
-        raise _elsewhere(response.id, _NO_STORE) from None
+        raise _Elsewhere(response.id, _NO_STORE) from None
     if link is None or link.response.deleted:
         raise _gone(response.id)
     return link.response
@@ -79,7 +95,7 @@ async def so_far(replica: Replica, response: Response) -> Response:
         link = response.running and await replica.ledger.link(response.tenant, response.id)
         return link.response if link else response
     lease = unfinished.lease
-    if lease.owner is not None and lease.until < replica.store.now():
+    if lease.until < replica.store.now():
         await replica.store.hint([hints.turn(response, lease.until)])  # in case a failover lost it
     items, _ = finished_items(
         commit["output"] for commit in unfinished.commits if "output" in commit
@@ -127,13 +143,21 @@ async def events(
                 if data.endswith(DONE):
                     return
             if turn.outage is not None:
-                raise _elsewhere(response.id, _NO_STORE)
+                raise _Elsewhere(response.id, _NO_STORE)
+            if not response.store:
+                raise _not_kept()
         async for data, reached in _from_store(replica, response, position):
             position = reached
             yield data
     except (ApiError, StoreUnavailable) as trouble:
-        error = trouble if isinstance(trouble, ApiError) else _elsewhere(response.id, _NO_STORE)
+        error = trouble if isinstance(trouble, ApiError) else _Elsewhere(response.id, _NO_STORE)
         yield interruption(error, position)
+    except CheckpointUnreadable as damage:
+        log.error("A stream cannot be read: %s", damage)
+        yield interruption(ApiError("checkpoint_unreadable", str(damage)), position)
+    finally:
+        if turn is not None and turn.feed is not None:
+            turn.feed.close()
 
 
 def interruption(error: ApiError, position: int) -> bytes:
@@ -153,16 +177,13 @@ async def _from_store(
     wait, first = min(_LOOK_EVERY, settings.heartbeat_seconds), True
     while True:
         try:
-            entries = []
-            if response.logged and response.store:
-                patience = wait if response.running else 0
+            entries, has_log = [], response.logged and response.store
+            if has_log:
                 entries = await store.read_log(
-                    response.key, response.id.own, position, limit=16, wait=patience
+                    response.key, response.id.own, position, limit=16, wait=wait * response.running
                 )
             if not entries and response.running:
-                link = await ended(
-                    replica, response.tenant, response.id, 1e-9 if response.logged else wait
-                )
+                link = await ended(replica, response.tenant, response.id, 0 if has_log else wait)
                 if link is None or link.response.deleted:
                     raise _gone(response.id)
                 response = link.response
@@ -170,12 +191,14 @@ async def _from_store(
                     continue
             reached = loop.time()
         except StoreUnavailable:
-            if loop.time() - reached > min(settings.lease_seconds, 10):
+            if loop.time() - reached > patience(replica):
                 raise
             await asyncio.sleep(0.25)
             continue
         for entry in entries:
-            data = frames_after(entry.data, entry.position, position - 1) if first else entry.data
+            data = unseal_events(entry.data)
+            if first:
+                data = frames_after(data, entry.position, position - 1)
             position, first, heard = entry.position, False, loop.time()
             yield data, position
             if data.endswith(DONE):
@@ -186,7 +209,7 @@ async def _from_store(
             yield (rebuilt(response) if position == 0 else DONE), position
             return
         if replica.closing and response.running:
-            raise _elsewhere(response.id, "This replica is shutting down.")
+            raise _Elsewhere(response.id, "This replica is shutting down.")
         if loop.time() - heard >= settings.heartbeat_seconds:
             heard = loop.time()
             yield HEARTBEAT, position

@@ -24,6 +24,16 @@ class LeaseLost(Exception):
     """Another replica has the turn now, or its conversation has been deleted."""
 
 
+def grace(replica: Replica) -> float:
+    """How long an entry of an index may be ahead of its commit before it counts as stale."""
+    return min(replica.settings.lease_seconds, 5)
+
+
+def patience(replica: Replica) -> float:
+    """How long a client is kept waiting while the store is unavailable."""
+    return min(replica.settings.lease_seconds, 10)
+
+
 class Fence:
     def __init__(
         self,
@@ -51,14 +61,17 @@ class Fence:
     @property
     def fresh(self) -> bool:
         """Whether a step may begin on the strength of the last write."""
-        margin = self._replica.settings.lease_seconds / 2
+        margin = self._replica.settings.lease_seconds / 4
         return self._replica.store.now() < self._lease.until - margin
 
-    def hints(self, until: float) -> list[Hint]:
+    def _hints(self, until: float, *, queued: bool = False) -> list[Hint]:
         """What says elsewhere that this turn runs."""
-        response, entries = self._response, [hints.turn(self._response, until)]
-        if self._replica.settings.tenant_concurrent_turns:
-            entries.append(Hint(fields.quota(response.tenant, "turns"), response.id.own, until))
+        response, settings = self._response, self._replica.settings
+        entries = [hints.turn(response, until)]
+        if settings.tenant_concurrent_turns:
+            # Nobody renews a turn while it waits in the queue, but it counts all the same.
+            lapses = until + queued * settings.max_turn_seconds
+            entries.append(Hint(fields.quota(response.tenant, "turns"), response.id.own, lapses))
         return entries
 
     async def write(self, write: Write, cursor: dict[str, Any], *, release: bool = False) -> None:
@@ -74,7 +87,7 @@ class Fence:
             write.put[fields.RESPONSE + own] = self._response.dump()
         # The hint need only be roughly right: whoever finds it due reads the lease itself.
         if release or now - self._hinted > seconds / 4:
-            write.hints, self._hinted = [*write.hints, *self.hints(until)], now
+            write.hints, self._hinted = self._hints(until, queued=release), now
             write.keep_until = now + seconds + replica.settings.retention_seconds
         await self._apply(write, watch_cancel=True)
         self._lease, self._stored = lease, stored
@@ -86,21 +99,38 @@ class Fence:
             commits = [fields.commit(own, number) for number in range(self.commits)]
             write.delete = [*write.delete, fields.LEASE + own, fields.CANCEL + own, *commits]
             await self._apply(write, watch_cancel=False)
-            self._replica.discard(self.hints(0))
+            self._replica.discard(self._hints(0))
         else:
             await self._apply(write, watch_cancel=False)
 
     async def _apply(self, write: Write, *, watch_cancel: bool) -> None:
+        store, began = self._replica.store, self._replica.store.now()
+        if self._admission is not None:
+            await self._admit(write, self._admission)
+        else:
+            await self._renew(write, watch_cancel)
+        if write.hints and store.now() - began > grace(self._replica) / 2:
+            # They were ahead of their commit for so long that a sweep may have removed them.
+            try:
+                await store.hint(write.hints)
+            except StoreUnavailable as error:
+                log.warning("A commit's index entries could not be set again: %s", error)
+
+    async def _admit(self, write: Write, admission: Write) -> None:
+        store, key = self._replica.store, self._response.key
+        write.expect = admission.expect
+        write.put = {**admission.put, **write.put}
+        for name in write.delete:
+            write.put.pop(name, None)
+        if not await store.write(key, write):
+            # If a reply was lost, the write may have been applied, and another replica have taken
+            # the turn since. To plan it again would then make two of it.
+            [response] = await store.read(key, [fields.RESPONSE + self._response.id.own])
+            raise Conflict if response is None else LeaseLost
+        self._admission = None
+
+    async def _renew(self, write: Write, watch_cancel: bool) -> None:
         store, key, own = self._replica.store, self._response.key, self._response.id.own
-        if (admission := self._admission) is not None:
-            write.expect = admission.expect
-            write.put = {**admission.put, **write.put}
-            for name in write.delete:
-                write.put.pop(name, None)
-            if not await store.write(key, write):
-                raise Conflict
-            self._admission = None
-            return
         assert self._stored is not None
         names, failing_since, pause = [fields.LEASE + own, fields.CANCEL + own], None, 0.05
         while True:
@@ -117,11 +147,13 @@ class Fence:
                 if failing_since is None:
                     log.warning("The store is unavailable; the turn waits for it: %s", error)
                     failing_since = store.now()
-                elif store.now() - failing_since > min(self._replica.settings.lease_seconds, 10):
+                elif store.now() - failing_since > patience(self._replica):
                     self.on_outage(error)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 0.25)
                 continue
+            if lease is None and write.proof is None and failing_since is not None:
+                return  # the end of a turn that is not stored leaves nothing to prove it by
             if lease != self._stored:
                 raise LeaseLost
             self.cancelled = True

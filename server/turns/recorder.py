@@ -33,11 +33,14 @@ _TRACE_FIELDS = {
 
 
 def render_trace(response: Response, rows: list[list[Any]]) -> list[dict[str, Any]]:
-    """A stored row is `[type, milliseconds since created_at, path, address, *details]`."""
+    """A stored row is `[type, milliseconds since created_at, path, address, *details]`.
+
+    Types and details that a later release has added are left out.
+    """
     return [
         {"type": kind, "at": response.created_at + ms / 1000, "path": path, "address": address}
-        | dict(zip(_TRACE_FIELDS[kind], details, strict=True))
-        for kind, ms, path, address, *details in rows
+        | dict(zip(_TRACE_FIELDS[kind], details, strict=False))
+        for kind, ms, path, address, *details in (row for row in rows if row[0] in _TRACE_FIELDS)
     ]
 
 
@@ -49,10 +52,13 @@ class Recorder:
         self.trace: list[list[Any]] = []
         self.truncated = False
         """A token limit cut the last thing that was said."""
+        self.failure: str | None = None
+        """What the client will be told, if the workflow has failed but the run is not yet over."""
         self.asked: list[str] = []
         self.settled: list[str] = []
         self.steps = 0
-        self.answerer: tuple[str | None, list[str]] = None, []
+        self.answerer: tuple[str | None, list[str]] = response.reader, response.roles
+        self._answers: list[dict[str, object]] = []
         self._saved_rows = 0
         self._saved_usage: Usage | None = None
 
@@ -87,6 +93,24 @@ class Recorder:
                 self.note(
                     "answer", event.path, event.address, event.request_id, event.outcome, *who
                 )
+                self._answers.append(self._audit(event, *who))
+
+    def _audit(self, event: AnswerEvent, user: str | None, roles: list[str]) -> dict[str, object]:
+        response = self._response
+        return {
+            "response_id": response.id.response,
+            "tenant": response.tenant,
+            "agent": response.agent,
+            "call_id": event.request_id,
+            "outcome": event.outcome,
+            "user": user,
+            "roles": roles,
+        }
+
+    def take_answers(self) -> list[dict[str, object]]:
+        """For the log: who has settled which request since the last call, and never with what."""
+        answers, self._answers = self._answers, []
+        return answers
 
     def note(self, kind: str, path: str, address: str, *details: Any) -> None:
         if len(self.trace) >= _MOST_TRACE_ROWS and kind in ("call", "step"):
@@ -105,14 +129,18 @@ class Recorder:
             progress["trace"], self._saved_rows = self.trace[self._saved_rows :], len(self.trace)
         if self.usage is not self._saved_usage:
             progress["usage"], self._saved_usage = self.usage_row(), self.usage
+        if self.failure is not None:
+            progress["failure"] = self.failure
         return progress
 
     def recover(self, commits: list[dict[str, Any]], cursor: dict[str, Any]) -> None:
         for commit in commits:
             self.trace += commit.get("trace", ())
             self.truncated = commit.get("truncated", self.truncated)
+            self.failure = commit.get("failure", self.failure)
             if "usage" in commit:
-                self.usage = Usage(*commit["usage"])
+                self.usage = Usage(*commit["usage"][: len(Usage.__slots__)])
+        self.asked = [row[4] for row in self.trace if row[0] == "request"]
         self._saved_rows, self._saved_usage = len(self.trace), self.usage
         self.output.recover([commit["output"] for commit in commits if "output" in commit], cursor)
 

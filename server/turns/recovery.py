@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rejoinder.engine import CheckpointUnreadable, PublicError, Transcript, WorkflowChanged
+from rejoinder.engine import (
+    CheckpointUnreadable,
+    PublicError,
+    Transcript,
+    Workflow,
+    WorkflowChanged,
+)
 from rejoinder.engine.checkpoint import Checkpoint, assemble, checked, rows_of
-from rejoinder.engine.codec import seal
 from rejoinder.engine.journal import apply_changes
 
 from ..ledger import fields, hints
 from ..ledger.checkpoints import read_messages
 from ..ledger.reader import Unfinished
-from ..ledger.records import Response, dump
+from ..ledger.records import Lease, Response, dump, load
 from ..protocol.errors import ApiError
-from ..stores import Expect, Hint, Write
+from ..protocol.ids import Id
+from ..stores import Expect, Hint, Key, Write
 from .ending import interrupted
 from .follow import ended
 from .lease import Fence
@@ -22,69 +28,90 @@ from .replica import Replica, log
 from .runs import new_run
 from .turn import Turn
 
+_ATTEMPTS_WITH_PROGRESS = 10
+"""A turn that finishes a step between crashes gets `max_attempts` this many times over."""
 
-async def take_over(replica: Replica, unfinished: Unfinished) -> bool:
-    """Go on with a turn from its last commit. False if it is not this replica's to take."""
-    response, lease, settings = unfinished.response, unfinished.lease, replica.settings
-    link = response.parent and await replica.ledger.link(
-        response.tenant, response.id.sibling(response.parent)
-    )
-    parent = link.response if link else None
-    error: Exception | None = None
+
+def is_orphan(replica: Replica, lease: Lease) -> bool:
+    """Whether a turn that does not run in this process is free to be taken."""
+    store = replica.store
+    return lease.owner is None or not store.shared or lease.until <= store.now()
+
+
+async def read_unfinished(
+    replica: Replica, tenant: str, id: Id
+) -> tuple[Unfinished | None, CheckpointUnreadable | None]:
+    """A running turn. If its commits are damaged, enough of it to end it, and the damage."""
     try:
+        return await replica.ledger.unfinished(tenant, id), None
+    except CheckpointUnreadable as damage:
+        names = [fields.RESPONSE + id.own, fields.LEASE + id.own]
+        response, stored = await replica.store.read(Key(tenant, id.conversation), names)
+        if response is None or stored is None:
+            return None, None
+        running, lease = Response.load(tenant, id, response), load(Lease, stored)
+        return Unfinished(running, lease, stored, [], False), damage
+
+
+async def take_over(
+    replica: Replica, unfinished: Unfinished, damage: CheckpointUnreadable | None = None
+) -> bool:
+    """Go on with a turn from its last commit. False if it is not this replica's to take."""
+    response, lease, parent = unfinished.response, unfinished.lease, None
+    try:
+        parent = await _parent(replica, response)
+        if damage is not None:
+            raise damage
         explicit = response.in_conversation and await replica.ledger.conversation(
             response.tenant, response.id.conversation
         )
         base = await replica.checkpoints.load(parent, explicit[0].hidden if explicit else ())
         checkpoint = _at_last_commit(base, unfinished)
     except CheckpointUnreadable as unreadable:
-        # Its own response can still be ended; continuing that will say what is damaged.
-        base, checkpoint, error = Checkpoint(), Checkpoint(), unreadable
-    try:
-        workflow = replica.catalog.exactly(response.agent, response.version)
-        for row in rows_of(checkpoint).values():
-            if row["kind"] == "turn" and row["status"] != "broken":
-                replica.catalog.exactly(row["name"], row["version"], or_later="latest" in row)
-    except WorkflowChanged:
-        if not unfinished.cancelled:
+        # Its own response can still be ended; continuing that will say that it is damaged.
+        base, checkpoint, damage = Checkpoint(), Checkpoint(), unreadable
+        response = replace(response, lost=True)
+    error = damage or (None if unfinished.cancelled else _given_up(replica, unfinished))
+    doomed = error is not None or unfinished.cancelled
+    if (workflow := _served(replica, response, checkpoint)) is None:
+        if not doomed:
             return False
         workflow = next(iter(replica.catalog))  # ending a turn runs none of its code
 
-    crashed = lease.owner is not None
-    if crashed and lease.attempt >= settings.max_attempts and not unfinished.cancelled:
-        error = PublicError(
-            f"The process running this turn died {lease.attempt} times (max_attempts), so it was "
-            "given up. Its finished steps are kept."
-        )
-    until = replica.store.now() + settings.lease_seconds
+    crashed, until = lease.owner is not None, replica.store.now() + replica.settings.lease_seconds
     mine = replace(lease, owner=replica.name, until=until, writes=lease.writes + 1)
     mine.attempt += crashed
     name, stored = fields.LEASE + response.id.own, dump(mine)
-    write = Write({name: unfinished.stored_lease}, {name: stored}, proof=name)
-    write.hints = [hints.turn(response, until)]
-    if (
-        replica.draining
-        or response.id in replica.turns
-        or not await replica.store.write(response.key, write)
-    ):
+    claim = Write({name: unfinished.stored_lease}, {name: stored}, proof=name)
+    claim.hints = [hints.turn(response, until)]
+    if (replica.draining and not doomed) or response.id in replica.turns:
+        return True
+    if not await replica.store.write(response.key, claim):
         return True
 
-    turn = Turn(
-        replica,
-        response,
-        new_run(replica, response, workflow, checkpoint, response.audience),
-        parent,
-        base,
-    )
+    run = new_run(replica, response, workflow, checkpoint, response.audience)
+    traceparent = next((commit.get("traceparent") for commit in unfinished.commits), None)
+    turn = Turn(replica, response, run, parent, base, traceparent)
     turn.recorder.recover(unfinished.commits, lease.cursor)
-    if crashed:
+    about = {"response_id": response.id.response, "tenant": response.tenant}
+    if error is not None:
+        log.error("A turn cannot be taken up again: %s", error, extra=about)
+    elif crashed and not doomed:
         replica.metrics.takeover(response.agent)
         turn.recorder.note("attempt", response.agent, "", mine.attempt)
-        about = {"response_id": response.id.response, "tenant": response.tenant}
-        log.warning("Took over a turn whose lease had lapsed.", extra=about)
-    doom = interrupted(checkpoint, parent, error) if error or unfinished.cancelled else None
+        log.warning("Took over a turn whose process had died or frozen.", extra=about)
+    doom = interrupted(checkpoint, parent, error) if doomed else None
     turn.start(Fence(replica, response, taken=(mine, stored)), doom=doom)
     return True
+
+
+async def _parent(replica: Replica, response: Response) -> Response | None:
+    if response.parent is None:
+        return None
+    link = await replica.ledger.link(response.tenant, response.id.sibling(response.parent))
+    if link is None:
+        raise CheckpointUnreadable("The response that this one continues is missing.")
+    return link.response
 
 
 def _at_last_commit(base: Checkpoint, unfinished: Unfinished) -> Checkpoint:
@@ -95,25 +122,47 @@ def _at_last_commit(base: Checkpoint, unfinished: Unfinished) -> Checkpoint:
     return assemble(checked(rows), Transcript(messages))
 
 
+def _served(replica: Replica, response: Response, checkpoint: Checkpoint) -> Workflow | None:
+    """The response's workflow, if this replica has it and those of all its open turns."""
+    try:
+        for row in rows_of(checkpoint).values():
+            if row["kind"] == "turn" and row["status"] != "broken":
+                replica.catalog.exactly(row["name"], row["version"], or_later="latest" in row)
+        return replica.catalog.exactly(response.agent, response.version)
+    except WorkflowChanged:
+        return None
+
+
+def _given_up(replica: Replica, unfinished: Unfinished) -> PublicError | None:
+    lease, most = unfinished.lease, replica.settings.max_attempts
+    rows = (row for commit in unfinished.commits for row in commit.get("trace", ()))
+    deaths = max(lease.attempt, 1 + sum(row[0] == "attempt" for row in rows))
+    if lease.owner is None or (lease.attempt < most and deaths < most * _ATTEMPTS_WITH_PROGRESS):
+        return None
+    return PublicError(
+        f"The process running this turn died {deaths} times (max_attempts), so it was given up. "
+        "Its finished steps are kept."
+    )
+
+
 async def cancel(replica: Replica, response: Response) -> Response:
     """Stop a response wherever it runs, and return it as it ended.
 
-    The flag is among the guards of its owner's every write, so no step begins after it is set.
+    The flag is among the guards of its owner's every write, and a write clears each step.
     """
     if not response.running:
         return response
     own, store = response.id.own, replica.store
-    await store.write(
-        response.key, Write({fields.LEASE + own: Expect.PRESENT}, {fields.CANCEL + own: seal(True)})
-    )
+    flag = Write({fields.LEASE + own: Expect.PRESENT}, {fields.CANCEL + own: fields.FLAG})
+    flag.proof = fields.CANCEL + own  # whoever set it, it is set
+    await store.write(response.key, flag)
     if (turn := replica.turns.get(response.id)) is not None:
         turn.cancel()
     elif unfinished := await replica.ledger.unfinished(response.tenant, response.id):
-        owner, now = unfinished.lease.owner, store.now()
-        if owner is None or unfinished.lease.until <= now:
+        if (owner := unfinished.lease.owner) is None or is_orphan(replica, unfinished.lease):
             await take_over(replica, unfinished)
         else:
-            index, lapses = fields.cancels(owner), now + replica.settings.lease_seconds
+            index, lapses = fields.cancels(owner), store.now() + replica.settings.lease_seconds
             clear = Hint(fields.EXPIRY, hints.member("cancel", index), lapses)
             await store.hint([Hint(index, response.id.response, lapses), clear])
     link = await ended(replica, response.tenant, response.id, replica.settings.lease_seconds + 5)

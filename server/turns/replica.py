@@ -47,10 +47,14 @@ class Replica:
         self.started_at = int(store.now())
         self.draining = False
         """It takes no new turns."""
+        self.leaving = False
+        """It hands over every turn that it has, or still gets."""
         self.closing = False
         """It has no turns left, and its clients must go elsewhere."""
         self.stale: dict[str, set[str]] = {}
         """Index entries that are no longer needed, which the sweeper removes in batches."""
+        self.declined: dict[str, float] = {}
+        """What is due but cannot be served here, and when to look at each again."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def answerer(self, caller: Caller) -> Caller | None:
@@ -60,6 +64,9 @@ class Replica:
     def discard(self, hints: Iterable[Hint]) -> None:
         for hint in hints:
             self.stale.setdefault(hint.index, set()).add(hint.member)
+
+    def decline(self, entry: Hint, seconds: float = 60) -> None:
+        self.declined[entry.member] = self.store.now() + seconds
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something that no connection owns."""

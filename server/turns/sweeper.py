@@ -5,22 +5,26 @@ from __future__ import annotations
 import asyncio
 import math
 import random
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from rejoinder.engine.errors import Refusal, VersionMissing
 
 from ..ledger import fields, hints
+from ..ledger.reader import Unfinished
 from ..protocol import ids
 from ..protocol.errors import ApiError
 from ..stores import Hint, StoreUnavailable
+from .expiry import expire
+from .lease import grace
 from .outside import time_out
-from .recovery import take_over
+from .recovery import is_orphan, read_unfinished, take_over
 from .replica import Replica, log
 
 _EVERY = 0.2
 _PAGE = 256
-_BACKGROUND_PER_ROUND = 4
-"""With others at work on the same queue, taking a few at a time spreads the turns."""
-_RETRY_SECONDS = 60
+_MOST_PAGES = 4
+_LEAST_SHARE = 4
 
 
 class Sweeper:
@@ -28,15 +32,20 @@ class Sweeper:
         self._replica, self._store = replica, replica.store
         self._calm_until = 0.0
         self._busy: set[str] = set()
-        self._not_ours: dict[str, float] = {}
-        """Entries that this replica cannot serve, and when to look at each again."""
-        self._claims = self._queued = 0
+        self._queued: set[Hint] = set()
+        """The entries that this round has left for lack of room."""
+        self._known: set[Hint] = set()
+        """Those of the last round: while there is no room, they need not be read again."""
+        self._room = self._share = 0
+        """How many more background turns this round may take: in all, and from the queue."""
+        self._suspect: tuple[ids.Id, float] | None = None
+        """A turn on its last attempt, and until when it is the only such turn here."""
 
     async def run(self) -> None:
         rounds, down = 0, False
         while True:
             try:
-                await self._round(thorough=rounds % 5 == 0)
+                await self._round(rounds)
                 down = False
             except StoreUnavailable as error:
                 if not down:
@@ -48,19 +57,18 @@ class Sweeper:
             rounds += 1
             await asyncio.sleep(_EVERY * random.uniform(0.5, 1.5))
 
-    async def _round(self, *, thorough: bool) -> None:
-        replica, now = self._replica, self._store.now()
+    async def _round(self, number: int) -> None:
+        replica, store, now = self._replica, self._store, self._store.now()
         await self.remove_stale()
-        if replica.turns and self._store.shared:
+        if replica.turns and store.shared:
             await self._cancel_flagged()
         if not replica.draining:
-            self._not_ours = {entry: at for entry, at in self._not_ours.items() if at > now}
-            self._claims = self._queued = 0
-            await asyncio.gather(*(self._due(agent.name, now) for agent in replica.catalog))
-            replica.metrics.queue_depth(self._queued)
-        if thorough:
-            await self._expire(now)
-            await self._store.sweep()
+            # A process that has just opened a store of its own need wait for nobody's lease.
+            ahead = replica.settings.lease_seconds if number == 0 and not store.shared else 0
+            await self._attend_due(now, now + ahead)
+        if number % 5 == 0:
+            await expire(replica, now)
+            await store.sweep()
 
     async def remove_stale(self) -> None:
         stale = self._replica.stale
@@ -80,105 +88,136 @@ class Sweeper:
                     turn.cancel()
             await self._store.unhint(index, [entry.member for entry in entries])
 
-    async def _due(self, agent: str, now: float) -> None:
-        offset = 0
-        while entries := await self._store.hinted(
-            fields.due(agent), 0, now, limit=_PAGE, offset=offset
-        ):
-            fresh = [
-                e for e in entries if e.member not in self._not_ours and e.member not in self._busy
-            ]
-            await asyncio.gather(*(self._attend(entry, now) for entry in fresh))
-            offset += _PAGE
-            if len(entries) < _PAGE or offset >= len(self._not_ours) + 4 * _PAGE:
-                self._queued += max(0, await self._store.count(fields.due(agent), 0, now) - offset)
-                return
+    async def _attend_due(self, now: float, until: float) -> None:
+        replica = self._replica
+        replica.declined = {member: at for member, at in replica.declined.items() if at > now}
+        self._known, self._queued = self._queued, set()
+        self._room = self._share = replica.settings.max_background_turns - replica.background_turns
+        if self._store.shared:  # others are at work on the same queue, and get their part of it
+            self._share = max(_LEAST_SHARE, replica.background_turns // 2, len(self._known) // 4)
+        if self._suspect is not None:
+            turn = replica.turns.get(self._suspect[0])
+            if turn is None or turn.recorder.steps or now > self._suspect[1]:
+                self._suspect = None
+        indexes = [fields.due(agent.name) for agent in replica.catalog]
+        random.shuffle(indexes)  # so that no agent's queue starves another's
+        unseen = await asyncio.gather(*(self._scan(index, now, until) for index in indexes))
+        replica.metrics.queue_depth(len(self._queued) + sum(unseen))
+
+    async def _scan(self, index: str, now: float, until: float) -> int:
+        """Attend to the head and the tail of an index. Returns how many entries lie between."""
+        head = await self._attend_range(index, 0, until, now)
+        if head is None:
+            return 0
+        # A long queue must not hide a lease or a deadline that has just run out.
+        recent = max(head, now - self._replica.settings.lease_seconds)
+        between = await self._store.count(index, head, recent)
+        tail = await self._attend_range(index, recent, until, now)
+        return between + (0 if tail is None else await self._store.count(index, tail, until))
+
+    async def _attend_range(self, index: str, low: float, high: float, now: float) -> float | None:
+        """Returns the score at which it stopped, if that was before the end."""
+        declined = self._replica.declined
+        for page in range(_MOST_PAGES + len(declined) // _PAGE):
+            entries = await self._store.hinted(index, low, high, limit=_PAGE, offset=page * _PAGE)
+            work, wanted = [], 2 * min(self._room, self._share)  # others may take some first
+            for entry in entries:
+                wanted -= entry in self._known
+                if entry in self._known and wanted < 0:
+                    self._queued.add(entry)
+                elif entry.member not in declined and entry.member not in self._busy:
+                    work.append(self._attend(entry, now))
+            await asyncio.gather(*work)
+            if len(entries) < _PAGE:
+                return None
+        return math.nextafter(entries[-1].score, math.inf)
 
     async def _attend(self, entry: Hint, now: float) -> None:
-        try:
-            tenant, name = hints.parts(entry.member)
-            if id := ids.of_response(name):
-                await self._attend_turn(entry, tenant, id, now)
-            else:
-                self._busy.add(entry.member)
-                self._replica.spawn(self._attend_deadline(entry, tenant, name, now))
-        except Refusal as error:
-            log.error("A stored turn cannot be read: %s", error, extra={"entry": entry.member})
-            self._not_ours[entry.member] = now + _RETRY_SECONDS
-
-    def _settled(self, entry: Hint, now: float) -> bool:
-        """Whether an entry with nothing behind it is stale, not just ahead of its commit."""
-        return now - entry.score > min(self._replica.settings.lease_seconds, 5)
+        match hints.parts(entry.member):
+            case [str(tenant), str(name), *_] if id := ids.of_response(name):
+                try:
+                    await self._attend_turn(entry, tenant, id, now)
+                except Refusal as error:
+                    about = {"tenant": tenant, "response_id": name}
+                    log.error("A stored turn cannot be read: %s", error, extra=about)
+                    self._replica.decline(entry)
+            case [str(tenant), str(name), *_] if ids.of_call(name):
+                if entry.score <= now:
+                    self._busy.add(entry.member)
+                    self._replica.spawn(self._attend_deadline(entry, tenant, name, now))
+            case _:  # a later release wrote it
+                self._replica.decline(entry)
 
     async def _attend_turn(self, entry: Hint, tenant: str, id: ids.Id, now: float) -> None:
-        replica, settings = self._replica, self._replica.settings
+        replica = self._replica
         if id in replica.turns:
             return
-        unfinished = await replica.ledger.unfinished(tenant, id)
+        unfinished, damage = await read_unfinished(replica, tenant, id)
         if unfinished is None:
-            if self._settled(entry, now):
-                replica.discard([entry])
+            lease = partial(replica.ledger.field, tenant, id.conversation, fields.LEASE + id.own)
+            if await self._drop(entry, now, lease):
+                replica.discard([Hint(fields.quota(tenant, "turns"), id.own, 0)])
             return
-        lease, background = unfinished.lease, unfinished.response.background
-        if lease.owner is not None and max(lease.until, self._calm_until) > now:
+        if not is_orphan(replica, unfinished.lease):
             return
-        full = len(replica.turns) >= settings.max_turns
-        if background and not unfinished.cancelled:
-            full |= replica.background_turns + self._claims >= settings.max_background_turns
-            idle = lease.owner is None and self._store.shared
-            full |= idle and self._claims >= max(
-                _BACKGROUND_PER_ROUND, replica.background_turns // 2
-            )
-        if full:
-            self._queued += 1
+        if self._store.shared and unfinished.lease.owner is not None and now < self._calm_until:
             return
-        self._claims += background
-        if not await take_over(replica, unfinished):
-            self._not_ours[entry.member] = now + _RETRY_SECONDS
+        if not (unfinished.cancelled or self._make_room(entry, unfinished, now)):
+            return
+        if not await take_over(replica, unfinished, damage):
+            replica.decline(entry)
+
+    def _make_room(self, entry: Hint, unfinished: Unfinished, now: float) -> bool:
+        replica, settings = self._replica, self._replica.settings
+        response, lease = unfinished.response, unfinished.lease
+        # One that lost its owner does not wait for a share of the queue.
+        room = min(self._room, self._share) if lease.owner is None else self._room
+        if len(replica.turns) >= settings.max_turns or (response.background and room <= 0):
+            self._queued.add(entry)
+            return False
+        if lease.owner is not None and 1 < lease.attempt == settings.max_attempts - 1:
+            # Turns that died together twice make their last attempts one after the other, so that
+            # the one that kills processes does not take the others with it.
+            if self._suspect is not None:
+                return False
+            self._suspect = response.id, now + 2 * settings.lease_seconds
+        self._room -= response.background
+        self._share -= response.background
+        return True
 
     async def _attend_deadline(self, entry: Hint, tenant: str, call_id: str, now: float) -> None:
+        ledger = self._replica.ledger
+
+        async def needed() -> bool:
+            link = await ledger.of_call(tenant, call_id)
+            running = link is not None and link.response.running
+            return running or await ledger.open_request(tenant, call_id) is not None
+
         try:
-            found = await self._replica.ledger.open_request(tenant, call_id)
+            found = await ledger.open_request(tenant, call_id)
             if found is not None and found[0].successor is None:
                 await time_out(self._replica, found[0])
-            elif found is None and self._settled(entry, now):
-                link = await self._replica.ledger.of_call(tenant, call_id)
-                if link is None or not link.response.running:
-                    self._replica.discard([entry])
+            elif found is None and not await needed():
+                await self._drop(entry, now, needed)
         except (VersionMissing, StoreUnavailable, ApiError):
-            self._not_ours[entry.member] = now + 2
+            self._replica.decline(entry, 2)
         except Refusal as error:
             about = {"tenant": tenant, "call_id": call_id}
             log.error("A request's deadline cannot take effect: %s", error, extra=about)
-            self._not_ours[entry.member] = now + _RETRY_SECONDS
+            self._replica.decline(entry)
         finally:
             self._busy.discard(entry.member)
 
-    async def _expire(self, now: float) -> None:
-        """Clear the indexes of what has expired in the meantime."""
-        entries = await self._store.hinted(fields.EXPIRY, 0, now, limit=4 * _PAGE)
-        await asyncio.gather(*(self._expire_entry(entry, now) for entry in entries))
+    async def _drop(self, entry: Hint, now: float, needed: Callable[[], Awaitable[object]]) -> bool:
+        """Remove an entry that had nothing behind it, unless it is just ahead of its commit.
 
-    async def _expire_entry(self, entry: Hint, now: float) -> None:
-        replica, store = self._replica, self._store
-        kind, *about = hints.parts(entry.member)
-        if kind == "request":
-            tenant, call_id, agent, owner, to = about
-            try:
-                alive = await replica.ledger.open_request(tenant, call_id) is not None
-            except Refusal:
-                alive = True  # damaged, but it will expire like the rest
-            if not alive:
-                listed = [Hint(index, call_id, 0) for index in hints.inboxes(tenant, owner, to)]
-                replica.discard(
-                    [*listed, Hint(fields.due(agent), hints.member(tenant, call_id), 0)]
-                )
-            again = replica.settings.retention_seconds / 8
-        else:
-            while lapsed := await store.hinted(about[0], 0, now, limit=4 * _PAGE):
-                await store.unhint(about[0], [each.member for each in lapsed])
-            alive, again = await store.count(about[0], 0, math.inf) > 0, _RETRY_SECONDS
-        if alive:
-            await store.hint([entry._replace(score=now + again)])
-        else:
-            replica.discard([entry])
+        A commit that comes later still sets its entries again, so either that or the second look
+        here puts it back.
+        """
+        if now - entry.score <= grace(self._replica):
+            return False
+        await self._store.unhint(entry.index, [entry.member])
+        if await needed():
+            await self._store.hint([entry])
+            return False
+        return True
