@@ -134,6 +134,13 @@ def read_news(new: Sequence[Round], pending: Collection[str] = ()) -> News:
     return news
 
 
+def attachments(news: News) -> list[Message]:
+    """An answer is text, so the images and files in an output reach the agents as a message."""
+    outputs = [i.message for i in news.items if i.message and i.call_id in news.answers]
+    parts = [part for output in outputs for part in output.content[1:]]
+    return [Message("user", ["This came with the output that follows.", *parts])] if parts else []
+
+
 def _take_answer(news: News, item: Item) -> None:
     call_id = str(item.call_id)
     if is_unknown_tool_error(item.output):

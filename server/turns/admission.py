@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rejoinder.engine import Caller, InvalidAnswer, Pending, Workflow
+from rejoinder.engine import Caller, InvalidAnswer, Message, Pending, Workflow
 from rejoinder.engine.answers import Typed, parse_answer, to_json_text
 from rejoinder.engine.codec import seal
 from rejoinder.engine.messages import dump_message
@@ -23,7 +23,7 @@ from ..ledger.reader import Link
 from ..ledger.records import Response, Successor, dump
 from ..protocol import ids
 from ..protocol.errors import ApiError
-from ..protocol.history import News, digest, sent_digest
+from ..protocol.history import News, attachments, digest, sent_digest
 from ..protocol.parse import Create
 from ..protocol.pauses import CHAT, chat_question
 from ..stores import Expect, Write
@@ -92,8 +92,7 @@ class _Admission:
             return await self._join(place, link.response, twin)
 
         rules.check_size(replica, place)
-        hidden = place.conversation[1].hidden if place.conversation else ()
-        base = await replica.checkpoints.load(parent, hidden)
+        base = await replica.checkpoints.load(parent, await self._hidden(place))
         name = parent.id.conversation if parent else place.conversation and place.conversation[0]
         id = ids.Id(name or ids.mint(), ids.mint())
         if self.application.reserve is not None:
@@ -103,7 +102,7 @@ class _Admission:
         try:
             turn = Turn(replica, response, run, parent, base, self.application.traceparent)
             given, new = await self._restore(run, place, response)
-            answers = run.read(given)
+            answers = _read(run, given, link)
             meant = self._meaning(run, given, new, place) if parent and parent.held else None
             if link and link.successor and link.response.held:
                 await run.close()
@@ -124,6 +123,15 @@ class _Admission:
 
     def _unattended(self, place: Place) -> bool:
         return self.application.caller is None or place.withdraw is not None
+
+    async def _hidden(self, place: Place) -> list[int]:
+        """What was deleted from a conversation stays unheard in an approver's turn too."""
+        if place.conversation is not None:
+            return place.conversation[1].hidden
+        if place.outside and place.at and (parent := place.at.response).in_conversation:
+            found = await self.replica.ledger.conversation(parent.tenant, parent.id.conversation)
+            return found[0].hidden if found else []
+        return []
 
     async def _twin(self, link: Link, sent: str) -> Successor | None:
         """The successor that this very request made before, where there may be only one."""
@@ -193,7 +201,9 @@ class _Admission:
         """Replay the checkpoint, and decide what of the request is answers and what a new turn."""
         news = place.news
         given: dict[str, Any] = {id: Typed(output) for id, output in news.answers.items()}
-        new = Input(news.messages, news.history) if news.messages or news.history else None
+        # Some clients send their system message again with each output. That begins no turn.
+        begins = news.messages or (news.history and not given)
+        new = Input(news.messages, news.history) if begins else None
         if place.at is None:
             await run.restore()
             return given, new
@@ -207,6 +217,8 @@ class _Admission:
                 )
         except TimeoutError:
             raise ApiError("unavailable", "Replaying the checkpoint took too long.") from None
+        if given and not place.outside:
+            _tell(run, [*(() if begins else news.history), *attachments(news)])
         if given or not news.messages:
             return given, new
         pending = run.pending
@@ -223,8 +235,7 @@ class _Admission:
             except InvalidAnswer as error:
                 response.misfit = f"That did not fit: {str(error).partition('does not fit: ')[2]}"
                 return {}, None
-        for message in news.history:
-            run.transcript.add(message, None, message.role == "assistant", "")
+        _tell(run, news.history)
         return given, None
 
     def _meaning(self, run: Run, given: dict[str, Any], new: Input | None, place: Place) -> str:
@@ -288,6 +299,20 @@ class _Admission:
             await quotas.release_turn(replica, response)
             raise obstacle
         return Ticket(response, turn)
+
+
+def _tell(run: Run, messages: list[Message]) -> None:
+    for message in messages:
+        run.transcript.add(message, None, message.role == "assistant", "")
+
+
+def _read(run: Run, given: dict[str, Any], link: Link | None) -> dict[str, Any]:
+    try:
+        return run.read(given)
+    except InvalidAnswer:
+        if link and link.successor and link.response.held:  # a better answer would not help
+            raise _already_continued(link) from None
+        raise
 
 
 def _sorted(value: Any) -> Any:

@@ -9,6 +9,7 @@ from rejoinder.engine.codec import seal, unseal
 from rejoinder.engine.errors import Refusal
 from rejoinder.engine.messages import dump_message
 
+from ..ledger import fields
 from ..protocol import ids
 from ..protocol.errors import ApiError
 from ..protocol.history import digest
@@ -19,7 +20,6 @@ from .lease import Conflict
 from .locate import Locator, Place
 from .replica import Replica
 
-_FIELD = "claim"
 _KEPT_SECONDS = 24 * 3600
 
 
@@ -68,7 +68,7 @@ class _Claim:
 
     async def look(self) -> None:
         """Raise `_Begun` if the key has made a response."""
-        [self._stored] = await self._replica.store.read(self.key, [_FIELD])
+        [self._stored] = await self._replica.store.read(self.key, [fields.CLAIM])
         self._id = None
         if self._stored is None:
             return
@@ -92,7 +92,7 @@ class _Claim:
         """A refused request frees its key, where a twin cannot have taken the same id."""
         if self._written is not None and not self._to_be_kept:
             await self._replica.store.write(
-                self.key, Write({_FIELD: self._written}, delete=[_FIELD])
+                self.key, Write({fields.CLAIM: self._written}, delete=[fields.CLAIM])
             )
 
     async def reserve(self, id: ids.Id, new_conversation: bool) -> ids.Id:
@@ -101,9 +101,9 @@ class _Claim:
             return self._id
         store, claim = self._replica.store, seal([self._digest, id.response])
         write = Write(
-            expect={_FIELD: self._stored or Expect.ABSENT},
-            put={_FIELD: claim},
-            proof=_FIELD,
+            expect={fields.CLAIM: self._stored or Expect.ABSENT},
+            put={fields.CLAIM: claim},
+            proof=fields.CLAIM,
             keep_until=store.now() + min(_KEPT_SECONDS, self._replica.settings.retention_seconds),
         )
         if not await store.write(self.key, write):

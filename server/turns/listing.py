@@ -20,12 +20,6 @@ from .replica import Replica
 Json = dict[str, Any]
 
 
-def descends(response: Response, ancestor: Response) -> bool:
-    """Whether the checkpoint of `response` grew out of that of `ancestor`, or is it."""
-    line = next(name for name, first in reversed(response.lines) if first <= ancestor.depth)
-    return ancestor.depth <= response.depth and ancestor.lines[-1][0] == line
-
-
 async def head_of(
     ledger: Ledger, tenant: str, name: str, conversation: Conversation
 ) -> Link | None:
@@ -123,7 +117,8 @@ class Listing:
         """Begins at the response that the item id `near` names, if it names one here."""
         last, id = await self.last(), ids.of_item(near)
         named = await self._read(id.own) if id and id.conversation == self._name else None
-        start = named if named and last and descends(last, named) else None
+        on_the_way = named and last and await self._replica.ledger.descends(last, named)
+        start = named if on_the_way else None
         if descending and start is None:
             yield Group(self._conversation.added)
         response = start or (last if descending or last is None else await self._child(None, last))
@@ -144,7 +139,8 @@ class Listing:
         depth = 0 if parent is None else parent.depth + 1
         if depth > last.depth:
             return None
-        line = next((name for name, first in last.lines if first == depth), None)
+        lines = await self._replica.ledger.lines(last, depth)
+        line = next((name for name, first in lines if first == depth), None)
         if parent is not None and line is None:
             link = await self._replica.ledger.link(self._tenant, parent.id)
             return await self._read(link.successor.id) if link and link.successor else None

@@ -17,7 +17,7 @@ from ..protocol.output import Stored
 from ..protocol.parse import Create, Item, parse_items
 from ..protocol.pauses import Waiting
 from .follow import ended
-from .listing import descends, head_of, resolved
+from .listing import head_of, resolved
 from .replica import Replica
 from .resent import walk
 
@@ -176,7 +176,9 @@ class Locator:
                 made = await self._named_by(clue)
                 if made is None or made.response.key != here.key:
                     continue
-                if made.response.by is None and not descends(here, made.response):
+                if made.response.by is None and not await self._ledger.descends(
+                    here, made.response
+                ):
                     continue
             return rest(history, start, pending)
         return history
@@ -264,7 +266,7 @@ class Locator:
             if link is None or request is None or link.response.key != broken.key:
                 return
             spent = link.successor is not None and call_id in link.successor.settles
-            if not spent and descends(broken, link.response):
+            if not spent and await self._ledger.descends(broken, link.response):
                 place.dormant[call_id] = request
 
     async def _ended(self, response: Response) -> Link:

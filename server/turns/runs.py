@@ -9,12 +9,15 @@ from rejoinder.engine.run import Run
 
 from ..ledger.records import Response
 from ..protocol.pauses import REQUEST_INFO, may_answer_in_words
+from ..telemetry.logs import bind
 from .replica import Replica
 
 
 def new_run(
     replica: Replica, response: Response, workflow: Workflow, checkpoint: Checkpoint, caller: Caller
 ) -> Run:
+    # The run copies the context for the workflow's tasks, so that their logs carry these too.
+    bind(response_id=response.id.response, tenant=response.tenant, agent=response.agent)
     options = response.options
     if "tools" in options:  # a client declares request_info only so as to receive our pauses
         tools = [tool for tool in options["tools"] if tool["name"] != REQUEST_INFO]

@@ -83,6 +83,27 @@ async def pay(ctx: Context, name: str) -> str:
 
 
 @workflow
+async def sign(ctx: Context, name: str) -> str:
+    """Two roles answer at once."""
+    if name.startswith("?"):
+        return "Signed long ago."
+    asks = [ctx.ask(Approve(order=name), to=role) for role in ("manager", "finance")]
+    verdicts = await ctx.gather(*asks)
+    await ctx.step(effect, name, "sign")
+    return json.dumps(verdicts)
+
+
+@workflow
+async def consult(ctx: Context, text: str) -> str:
+    return await ctx.ask("Your advice?", to="manager") if text == "ask" else f"You said {text}."
+
+
+@workflow
+async def twice(ctx: Context, name: str) -> list[int]:
+    return [await ctx.call(branch, f"{name}-a"), await ctx.call(branch, f"{name}-b")]
+
+
+@workflow
 async def branch(ctx: Context, name: str) -> int:
     count = await ctx.ask(f"How many for {name}?", int)
     await ctx.step(effect, name, count)
@@ -173,13 +194,19 @@ def close(account: str) -> str:
     return "Closed."
 
 
+@tool(approval=True, to="manager")
+def refund() -> str:
+    return "Done."
+
+
 def agent(name, **options):
     return Agent(name, OpenAIChat("scripted"), instructions=f"You are {name}.", **options)
 
 
 agents = [
-    *(echo, recall, order, pay, pair, typed, chat, hurry, slow, voices, odd),
+    *(echo, recall, order, pay, sign, consult, twice, pair, typed, chat, hurry, slow, voices, odd),
     agent("helper", tools=[look_up, close]),
+    agent("cashier", tools=[refund]),
     agent("public", tools=[look_up], trust_client=False),
     handoff("desk", [agent("door")]),
     sequential("line", [agent("drafter"), agent("editor")]),

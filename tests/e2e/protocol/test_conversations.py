@@ -2,9 +2,23 @@
 
 import pytest
 
+from tests.support import model_server
 from tests.support.processes import wait_until
 
-from .wire import answers, assistant, at, at_once, calls, output, refusal, text, texts, told, user
+from .wire import (
+    answers,
+    assistant,
+    at,
+    at_once,
+    calls,
+    output,
+    ref,
+    refusal,
+    text,
+    texts,
+    told,
+    user,
+)
 
 
 @pytest.fixture
@@ -210,3 +224,30 @@ def test_deleting_a_conversation_stops_its_turn(api, conversation, job):
 
     assert refusal(api.http.get(at(running))) == (404, "not_found")
     assert job.effects == ["before"]
+
+
+def test_a_conversation_that_branched_at_every_turn_is_listed_whole(api, conversation):
+    words = [str(n) for n in range(20)]
+    for word in words:
+        api.go_on(api.create("odd", word, conversation=conversation), "aside")
+
+    assert texts(listed(api, conversation, limit=3)) == words
+    assert texts(listed(api, conversation, limit=3, order="desc")) == words[::-1]
+
+
+def test_a_deleted_item_is_not_heard_in_an_approvers_turn(api, conversation, model):
+    model.script = ["Noted.", model_server.calls("refund"), "Refunded."]
+    api.create("cashier", "My secret", conversation=conversation)
+    waiting = api.create("cashier", "Refund me", conversation=conversation)
+    secret = listed(api, conversation)[0]
+    api.sdk.conversations.items.delete(secret["id"], conversation_id=conversation)
+
+    api.as_("max").create(None, [output(ref(waiting), "yes")])
+
+    assert [("user", "My secret") in call.messages for call in model.calls] == [True, True, False]
+
+
+def test_a_conversation_goes_on_past_a_deleted_head(api, conversation):
+    api.sdk.responses.delete(api.create("recall", "one", conversation=conversation)["id"])
+
+    assert told(api.create("recall", "two", conversation=conversation))["turn"] == 2

@@ -1,6 +1,7 @@
 """Short words for what the protocol's tests send and look for."""
 
 import json
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -173,6 +174,11 @@ def text(response):
 
 def told(response):
     return json.loads(text(response))
+
+
+def ref(response):
+    """The call that a message names for clients that resend only text."""
+    return re.fullmatch(r"(?s).*\[ref (call_\w+)\]", text(response))[1]
 
 
 def refusal(reply):
