@@ -11,7 +11,7 @@ from starlette.middleware import Middleware
 from rejoinder.engine import Workflow
 from rejoinder.engine.catalog import Catalog
 
-from . import gateway
+from . import console, gateway
 from .auth import Auth, Authenticate
 from .lifetime import Lifetime
 from .routes import routes
@@ -54,8 +54,13 @@ def build_app(
         raise SettingsError(str(error)) from None
     auth = Auth(settings, authenticate)
     lifetime = Lifetime(settings, Catalog(served), auth, deps)
+    table = routes(lifetime)
+    if settings.console:
+        # A gateway or `authenticate` may know the browser by other means, such as a cookie.
+        keys_only = auth.enabled and settings.gateway_secret is None and authenticate is None
+        table += console.routes(needs_key=keys_only)
     app = Starlette(
-        routes=routes(lifetime),
+        routes=table,
         middleware=[Middleware(gateway.wrap, settings=settings, authenticated=auth.enabled)],
         exception_handlers=HANDLERS,
         lifespan=lifetime.lifespan,
