@@ -77,8 +77,12 @@ async def _erase_record(store: Store, key: Key, contents: _Contents) -> None:
     responses = contents.responses.values()
     await asyncio.gather(*(_drop_claim(store, each) for each in responses if each.claim))
     await store.erase(key, [*contents.responses, *contents.damaged])
-    entries = [hints.turn(response, 0) for response in responses if response.running]
+    entries: list[Hint] = []
     for response in responses:
+        # An ended turn is still listed if its replica died before tidying up.
+        entries.append(hints.turn(response, 0))
+        if response.running:
+            entries.append(Hint(fields.quota(key.tenant, "turns"), response.id.own, 0))
         entries += [hint for each in response.waiting for hint in hints.request(response, each, 0)]
     await _unlist(store, entries)
 

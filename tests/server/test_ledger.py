@@ -1,0 +1,150 @@
+"""The stored forms, and what reading a checkpoint costs."""
+
+import pytest
+
+from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
+from rejoinder.engine.checkpoint import assemble
+from rejoinder.engine.codec import seal, unseal
+from rejoinder.server.ledger import checkpoints, erasure, fields
+from rejoinder.server.ledger.checkpoints import Checkpoints, place_after
+from rejoinder.server.ledger.events import seal_events, unseal_events
+from rejoinder.server.ledger.reader import Ledger
+from rejoinder.server.ledger.records import Conversation, Response, dump, load
+from rejoinder.server.protocol.ids import Id, mint
+from rejoinder.server.stores import Key, Write, open_store
+
+
+@pytest.fixture
+async def store(store_url):
+    store = open_store(store_url)
+    await store.open()
+    yield store
+    await store.close()
+
+
+def count_reads(store, monkeypatch):
+    reads, read = [], store.read
+    monkeypatch.setattr(store, "read", lambda *args: reads.append(args) or read(*args))
+    return reads
+
+
+def response_after(parent=None, *, first=True, **more):
+    id = Id(parent.id.conversation if parent else mint(), mint())
+    lines, depth = place_after(parent, id.own, first=first)
+    own = parent and parent.id.own
+    return Response("shop", id, "chat", 1, 0, "completed", lines, depth, own, **more)
+
+
+async def turn(store, cache, parent, said, **options):
+    response = response_after(parent, **options)
+    base = await cache.load(parent)
+    checkpoint = assemble({}, Transcript([*base.transcript, Message("user", said)]))
+    put = cache.pack(response, checkpoint, parent, base)
+    put[fields.RESPONSE + response.id.own] = response.dump()
+    assert await store.write(response.key, Write(put=put))
+    cache.committed(response, checkpoint)
+    return response
+
+
+async def chat(store, cache, turns, **options):
+    made = [None]
+    for number in range(turns):
+        made.append(await turn(store, cache, made[-1], str(number), **options))
+    return made[1:]
+
+
+def words(checkpoint: Checkpoint):
+    return [message.text for message in checkpoint.transcript]
+
+
+async def test_a_checkpoint_takes_one_read_when_cold_and_none_when_warm(store, monkeypatch):
+    last = (await chat(store, warm := Checkpoints(store), 200))[-1]
+    reads = count_reads(store, monkeypatch)
+    assert words(await warm.load(last)) == [str(n) for n in range(200)] and not reads
+    assert words(await Checkpoints(store).load(last)) == [str(n) for n in range(200)]
+    assert len(reads) == 1
+
+
+async def test_a_chat_that_branches_at_every_turn_stays_small_and_whole(store, monkeypatch):
+    made = await chat(store, cache := Checkpoints(store), 100, first=False)
+    assert max(len(response.dump()) for response in made) < 700
+    aside, ledger = await turn(store, cache, made[3], "aside"), Ledger(store)
+    assert all([await ledger.descends(made[-1], ancestor) for ancestor in made])
+    assert not await ledger.descends(made[-1], aside)
+    assert not await ledger.descends(made[3], made[-1])
+    reads = count_reads(store, monkeypatch)
+    assert words(await Checkpoints(store).load(made[-1])) == [str(n) for n in range(100)]
+    assert len(reads) == 1 + 100 // 16
+
+
+@pytest.mark.parametrize(("bound", "size"), [("_CACHE_LINES", 3), ("_CACHE_BYTES", 4500)])
+async def test_the_cache_keeps_only_the_latest(store, monkeypatch, bound, size):
+    monkeypatch.setattr(checkpoints, bound, size)
+    cache = Checkpoints(store)
+    made = [await turn(store, cache, None, str(n) * 1000) for n in range(10)]
+    reads = count_reads(store, monkeypatch)
+    for n in reversed(range(10)):
+        assert words(await cache.load(made[n])) == [str(n) * 1000]
+        assert len(reads) == max(0, 7 - n)
+
+
+async def test_a_child_admitted_while_its_parent_is_being_deleted_keeps_its_past(
+    store, monkeypatch
+):
+    root, parent = await chat(store, cache := Checkpoints(store), 2)
+    aside, children, names = await turn(store, cache, root, "aside", first=False), [], store.fields
+
+    async def overtaken(*args):
+        found = await names(*args)
+        monkeypatch.undo()
+        children.append(await turn(store, cache, parent, "child"))
+        await erasure.erase_response(store, parent)
+        return found
+
+    monkeypatch.setattr(store, "fields", overtaken)
+    await erasure.erase_response(store, aside)
+    assert words(await Checkpoints(store).load(children[0])) == ["0", "1", "child"]
+
+
+async def test_deleting_a_response_spares_its_key_if_that_is_now_anothers(store):
+    old, new = [await turn(store, Checkpoints(store), None, "", claim="key") for _ in range(2)]
+    key, claim = Key("shop", "key"), seal(["digest", new.id.response])
+    await store.write(key, Write(put={fields.CLAIM: claim}))
+    await erasure.erase_response(store, old)
+    assert await store.read(key, [fields.CLAIM]) == [claim]
+    await erasure.erase_response(store, new)
+    assert [key async for key in store.keys("shop")] == []
+
+
+async def test_a_damaged_conversation_can_still_be_erased(store):
+    *_, last = await chat(store, Checkpoints(store), 3)
+    await store.write(last.key, Write(put={fields.RESPONSE + last.id.own: b"damaged"}))
+    await erasure.erase_conversation(store, last.key)
+    assert [key async for key in store.keys("shop")] == []
+
+
+def test_fields_of_a_later_release_are_written_back():
+    stored = seal({"created_at": 1, "later": [1]})
+    assert dump(load(Conversation, stored)) == stored
+    response = response_after()
+    tree = unseal(response.dump()) | {"later": [1]}
+    assert unseal(Response.load("shop", response.id, seal(tree)).dump()) == tree
+
+
+@pytest.mark.parametrize(("size", "mark"), [(10, b"RJ1:"), (5000, b"RZ1:"), (2**20, b"RJ1:")])
+def test_a_response_is_read_back_whole_or_not_at_all(size, mark):
+    response = response_after(options={"instructions": "x" * size})
+    data = response.dump()
+    assert data.startswith(mark) and Response.load("shop", response.id, data) == response
+    flipped = data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
+    for damaged in (data[:-1], data + b" ", flipped, data[:4], data.replace(b"1:", b"2:", 1)):
+        with pytest.raises(CheckpointUnreadable):
+            Response.load("shop", response.id, damaged)
+
+
+def test_a_log_entry_is_read_back_whole_or_not_at_all():
+    data = seal_events(frames := b"event: x\ndata: {}\n\n")
+    assert unseal_events(data) == frames
+    for damaged in (data[:-1], frames, data.replace(b"RE1", b"RE2")):
+        with pytest.raises(CheckpointUnreadable):
+            unseal_events(damaged)
