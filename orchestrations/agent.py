@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -133,7 +132,10 @@ class Agent(Workflow):
         )
         if question:
             messages.append(Message("user", question, author=self.name))
-        instructions = own if isinstance(own, str) else await invoke(own, ctx)
+        instructions = (await invoke(own, ctx) if callable(own) else own) or ""
+        if not isinstance(instructions, str):
+            kind = type(instructions).__name__
+            raise TypeError(f"The instructions of {self.name!r} are a {kind}; give text.")
         return Prompt(instructions, prompting(messages), (), self._settings, self.name)
 
     async def _working_prompt(self, ctx: Context, here: Scope, last: bool) -> Prompt:
@@ -166,9 +168,9 @@ class Agent(Workflow):
         corrections: list[Message] = []
 
         async def call() -> Message:
-            schema, asked = schema_of(adapter), await prompt()
+            asked = await prompt()
             asked = replace(asked, messages=[*asked.messages, *corrections])
-            asked = with_format(asked, schema, json.dumps(schema))
+            asked = with_format(asked, schema_of(adapter))
             reply = await self._ask_model(ctx, asked, lambda text: None)
             # Raised here, in the step, so that resuming the run asks the model again.
             if reply.truncated:
@@ -207,7 +209,7 @@ class Agent(Workflow):
                 call_id = part.id if part.id not in ids else f"call_{secrets.token_hex(12)}"
                 ids.add(call_id)
                 arguments = part.arguments.strip() or "{}"
-                part = ToolCall(call_id, part.name, arguments, part.name in clients)
+                part = replace(part, id=call_id, arguments=arguments, client=part.name in clients)
             parts.append(part)
         return Message("assistant", parts, self.name, reply.message.truncated)
 

@@ -8,11 +8,13 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from rejoinder.engine import Declined, Message, Part, Text, ToolCall, Usage
 
 from .models import ModelError, Prompt, Reply
+from .views import tool_calls
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -30,9 +32,11 @@ class Draft:
     text: list[str] = field(default_factory=list)
     refused: bool = False
     calls: list[Json] = field(default_factory=list)
-    """Each has the fields of a `ToolCall`."""
+    """Each has an `id`, a `name` and `arguments`, and may have a provider's `extra` fields."""
     slots: dict[int | None, Json] = field(default_factory=dict)
     """The call that is being written at each index of the stream."""
+    reasoning: list[Any] = field(default_factory=list)
+    """In the API's own form. A model that calls tools needs it back to go on."""
     usage: Usage | None = None
     stop: str | None = None
     """Why the model stopped, in Chat Completions' words; None until it has."""
@@ -43,7 +47,7 @@ class Draft:
             self.refused |= refusal
             self.write(text)
 
-    def reply(self) -> Reply:
+    def reply(self, signature: str) -> Reply:
         if self.stop == "content_filter" and not self.text:
             self.add(FILTERED, refusal=True)
             self.stop, self.calls = "stop", []
@@ -52,7 +56,12 @@ class Draft:
         truncated = self.stop in ("length", "content_filter")
         # The calls of a reply that was cut off may be half written, or half of a plan.
         if not truncated:
-            parts += [ToolCall(**call) for call in self.calls]
+            for n, call in enumerate(self.calls):
+                kept = present(
+                    reasoning=self.reasoning if n == 0 else None, extra=call.get("extra")
+                )
+                memo = signature + json.dumps(kept) if any(kept.values()) else ""
+                parts.append(ToolCall(call["id"], call["name"], call["arguments"], memo=memo))
         return Reply(Message("assistant", parts, truncated=truncated), self.usage)
 
 
@@ -77,6 +86,7 @@ class Endpoint(ABC):
         deployment.
         """
         self.model = model
+        self._signature = f"{self._path} {model}\n"
         self._max_retries = max_retries
         self._extra_body = dict(extra_body or {})
         self._options: Json = client_options | {"timeout": timeout, "max_retries": max_retries}
@@ -94,6 +104,20 @@ class Endpoint(ABC):
     def _read(self, event: Json, draft: Draft) -> None:
         """Add one event of the stream to the draft."""
 
+    def _memos(self, prompt: Prompt) -> dict[str, Json]:
+        """What this model left with the calls that it is still working on, by their ids.
+
+        Another model could not read it, and after the user's next message no provider needs it.
+        """
+        memos = {}
+        for message in reversed(prompt.messages):
+            if message.role == "user" and message.author is None:
+                break
+            for call in tool_calls(message):
+                if call.memo.startswith(self._signature):
+                    memos[call.id] = json.loads(call.memo.removeprefix(self._signature))
+        return memos
+
     async def reply(self, prompt: Prompt, write: Callable[[str], None]) -> Reply:
         client = await self._client()
         body = {"model": self.model, "stream": True, **self._request(prompt), **self._extra_body}
@@ -106,7 +130,7 @@ class Endpoint(ABC):
             draft = Draft(write)
             broken = await self._stream(client, body, draft)
             if draft.stop is not None:
-                return draft.reply()
+                return draft.reply(self._signature)
             # Text that has been written cannot be taken back, so only a silent attempt is repeated.
             if draft.text or retries == self._max_retries:
                 cause = broken or "the stream ended before the reply did"
@@ -177,6 +201,13 @@ class Endpoint(ABC):
 def present(**fields: Any) -> Json:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def short_id(call_id: str, most: int) -> str:
+    """Ids from a client's history may be longer than an API allows."""
+    if len(call_id) <= most:
+        return call_id
+    return sha256(call_id.encode(errors="replace")).hexdigest()[:most]
 
 
 def read_usage(usage: Json, spent: str, made: str) -> Usage:

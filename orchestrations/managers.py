@@ -14,7 +14,7 @@ from rejoinder.engine import Context, Message, Workflow
 from .agent import Agent
 from .models import Prompt
 from .options import with_options, with_tool_choice
-from .scopes import scope
+from .scopes import current
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -57,8 +57,8 @@ class Manager:
         return decision
 
     async def _prompt(self, ctx: Context, question: str, for_client: bool = False) -> Prompt:
-        with scope(ctx) as here:
-            prompt = await self.agent._prompt(ctx, here, question)
+        here = current()
+        prompt = await self.agent._prompt(ctx, here, question)
         if for_client and not here.in_tool:
             prompt = with_options(prompt, ctx.options, trusted=self.agent._trust_client)
         return with_tool_choice(replace(prompt, tools=()), last_round=True)

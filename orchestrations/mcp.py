@@ -6,24 +6,33 @@ import asyncio
 import contextvars
 import importlib
 import importlib.util
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 
-from rejoinder.engine import Context
+from rejoinder.engine import Context, File, Image
 
 from .models import ToolSpec
 from .requests import Notify, Reviewer, Timeout
-from .schemas import as_text, read_json
+from .schemas import read_json
 from .tools import NeedsApproval, StepTool, tool_name
+from .views import attachments
 
 if TYPE_CHECKING:
     from mcp import Client
 
+log = logging.getLogger("rejoinder.tools")
+
 _IDLE_SECONDS = 300
+_TRUSTED_SECONDS = 1.0
+"""A connection that has been silent for longer is checked before it is used."""
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _OBJECT = TypeAdapter(dict[str, Any])
 
 
@@ -31,7 +40,7 @@ class MCP:
     """The tools of an MCP server, to put among an agent's `tools`.
 
     `server` is a URL (streamable HTTP) or a command as a list (stdio). One connection is opened on
-    first use and shared by all runs; it is opened again if it breaks or has been idle.
+    first use and shared by all runs; it is opened again if it has died or been idle.
     `approval` is True, the names of the tools that need it, or a predicate on the arguments.
     """
 
@@ -77,25 +86,32 @@ class MCP:
             await asyncio.wait([link.task])
 
     async def _tools(self) -> list[StepTool]:
+        # No check here: a server that is busy with one run must not hold up another's model call.
+        if (known := self._link().tools) is not None:
+            return known
         async with self._connected() as link:
-            return link.tools
+            return link.tools or []
 
     @asynccontextmanager
     async def _connected(self) -> AsyncIterator[_Link]:
+        """A connection that has just been heard from, so that no call is lost on a dead one."""
+        for _ in range(2):
+            with self._link().in_use() as link:
+                was_open = link.tools is not None
+                if await link.works():
+                    yield link
+                    return
+            if not was_open:
+                break
+        raise ConnectionError(f"{self!r} cannot be used: {link.error}") from link.error
+
+    def _link(self) -> _Link:
         loop = asyncio.get_running_loop()
         link = self._links.get(loop)
         if link is None or link.closing:
             self._links = {key: old for key, old in list(self._links.items()) if not old.closing}
             link = self._links[loop] = _Link(self)
-        link.users += 1
-        try:
-            await link.ready.wait()
-            if link.error is not None:
-                raise ConnectionError(f"{self!r} cannot be used: {link.error}") from link.error
-            yield link
-        finally:
-            link.users -= 1
-            link.used.set()
+        return link
 
     async def _open(self, stack: AsyncExitStack) -> Client:
         # The import is slow enough to hold up every other turn, if done on the loop.
@@ -116,10 +132,10 @@ class MCP:
         return await stack.enter_async_context(client)
 
     async def _list(self, client: Client) -> list[StepTool]:
-        page = await client.list_tools()
+        page = await client.list_tools(cache_mode="bypass")
         listed = list(page.tools)
         while page.next_cursor:
-            page = await client.list_tools(cursor=page.next_cursor)
+            page = await client.list_tools(cursor=page.next_cursor, cache_mode="bypass")
             listed += page.tools
         approval = self._approval
         named = approval if isinstance(approval, Collection) else ()
@@ -140,35 +156,75 @@ class _Link:
     """One connection. The SDK's must be opened and closed by one task, which no run may own."""
 
     client: Client
-    tools: list[StepTool]
 
     def __init__(self, server: MCP) -> None:
-        self.users = 0
+        self.tools: list[StepTool] | None = None
         self.closing = False
         self.error: BaseException | None = None
-        self.ready, self.used = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._hold(server), context=contextvars.Context())
+        self.heard = -math.inf
+        self._server = server
+        self._users = 0
+        self._checked, self._stirred = asyncio.Event(), asyncio.Event()
+        self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
 
-    async def _hold(self, server: MCP) -> None:
+    @contextmanager
+    def in_use(self) -> Iterator[_Link]:
+        self._users += 1
+        try:
+            yield self
+        finally:
+            self._users -= 1
+            self._stirred.set()
+
+    async def works(self) -> bool:
+        """All who ask at once share one check, which also brings the list of tools up to date."""
+        if not self.closing and time.monotonic() - self.heard > _TRUSTED_SECONDS:
+            self._checked.clear()
+            self._stirred.set()
+            await self._checked.wait()
+        return not self.closing
+
+    async def _hold(self) -> None:
         try:
             async with AsyncExitStack() as stack:
-                self.client = await server._open(stack)
-                self.tools = await server._list(self.client)
-                self.ready.set()
-                while self.users or (self.used.is_set() and not self.closing):
-                    self.used.clear()
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(_IDLE_SECONDS):
-                            await self.used.wait()
-                self.closing = True
+                self.client = await self._server._open(stack)
+                try:
+                    await self._serve()
+                except Exception as error:
+                    self._end(error)
+                    while self._users:  # A server too busy to be checked may yet finish its calls.
+                        await self._wait()
         except Exception as error:
-            self.error = error
-            while isinstance(self.error, ExceptionGroup):
-                self.error = self.error.exceptions[0]
+            self._end(error)
         finally:
-            self.closing = True
-            self.error = self.error or ConnectionError("the connection was closed")
-            self.ready.set()
+            self._end(ConnectionError("the connection was closed"))
+
+    async def _serve(self) -> None:
+        while True:
+            if not self._checked.is_set():
+                self.tools = await self._server._list(self.client)
+                self.heard = time.monotonic()
+                self._checked.set()
+            if not await self._wait() and not self._users:
+                self.closing = True
+                return
+
+    async def _wait(self) -> bool:
+        """Whether anyone stirred before the connection became idle."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_IDLE_SECONDS):
+                await self._stirred.wait()
+        stirred = self._stirred.is_set()
+        self._stirred.clear()
+        return stirred
+
+    def _end(self, error: BaseException) -> None:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        if not self.closing:
+            log.info("The connection to %r has ended: %s", self._server, error)
+        self.closing, self.error = True, self.error or error
+        self._checked.set()
 
 
 class _RemoteTool(StepTool):
@@ -186,27 +242,33 @@ class _RemoteTool(StepTool):
     def parse(self, arguments: str) -> dict[str, Any]:
         return dict(read_json(_OBJECT, arguments))  # The server checks them against its schema.
 
-    async def run(self, ctx: Context, arguments: dict[str, Any]) -> str:
+    async def run(self, ctx: Context, arguments: dict[str, Any]) -> object:
         async with self._server._connected() as link:
             try:
                 result = await link.client.call_tool(self._remote_name, arguments)
-            except Exception as error:
-                from mcp.types import CONNECTION_CLOSED, INVALID_PARAMS
-
-                # The call is not repeated, since it may have taken effect; the next starts afresh.
-                link.closing |= getattr(error, "code", CONNECTION_CLOSED) != INVALID_PARAMS
+            except Exception:
+                # The call is not repeated, since it may have taken effect. Other runs share the
+                # server and its state, so it is replaced only if it then fails a check.
+                link.heard = -math.inf
                 raise
-        text = "\n".join(_text(block) for block in result.content)
+        parts = [_part(block) for block in result.content]
+        text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
             raise RuntimeError(text)
-        if not text and result.structured_content is not None:
-            return as_text(result.structured_content)
-        return text
+        shown = text if text or result.structured_content is None else result.structured_content
+        attached = attachments(parts)
+        return [shown, *attached] if attached else shown
 
 
-def _text(block: Any) -> str:
+def _part(block: Any) -> str | Image | File:
     source = getattr(block, "resource", block)
     text: str | None = getattr(source, "text", None)
     if text is not None:
         return text
-    return f"[{block.type}: {getattr(source, 'uri', 'not text, so it is left out')}]"
+    kind, uri = getattr(source, "mime_type", None), getattr(source, "uri", None)
+    data = getattr(source, "data", None) or getattr(source, "blob", None)
+    if data and kind in _IMAGE_TYPES:
+        return Image(f"data:{kind};base64,{data}")
+    if data and kind == "application/pdf":
+        return File(f"data:{kind};base64,{data}", filename=str(uri).rpartition("/")[2])
+    return f"[{block.type}: {uri or f'{kind}, which a model cannot take'}]"

@@ -25,7 +25,8 @@ class Prompt:
 
     instructions: str = ""
     messages: Sequence[Message] = ()
-    """Each tool call is followed at once by a `tool` message that holds its one result."""
+    """Each tool call is followed at once by a `tool` message that holds its one result, and
+    after that any images and files that the tool returned."""
     tools: Sequence[ToolSpec] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     """As the Responses API spells them: `temperature`, `tool_choice`, `text` and so on."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from hashlib import sha256
+from collections.abc import Iterator, Sequence
 
-from rejoinder.engine import File, Image, Message, Part, PublicError, ToolCall, ToolResult
+from rejoinder.engine import File, Image, Message, Part, PublicError, Text, ToolCall, ToolResult
 
-from .endpoint import Draft, Endpoint, Json, present, read_usage
+from .endpoint import Draft, Endpoint, Json, present, read_usage, short_id
 from .models import Prompt
+from .views import attachments, tool_calls
 
 _MAX_CALL_ID = 40
 
@@ -29,7 +30,7 @@ class OpenAIChat(Endpoint):
             for tool in prompt.tools
         ]
         return _settings(dict(prompt.settings)) | present(
-            messages=system + [_message(message) for message in prompt.messages],
+            messages=[*system, *_messages(prompt.messages, self._memos(prompt))],
             tools=[{"type": "function", "function": tool} for tool in tools] or None,
             stream_options={"include_usage": True},
         )
@@ -42,10 +43,13 @@ class OpenAIChat(Endpoint):
             delta = choice.get("delta") or {}
             draft.add(delta.get("content"))
             draft.add(delta.get("refusal"), refusal=True)
+            if thought := delta.get("reasoning_content"):
+                draft.reasoning.append(thought)
             for piece in delta.get("tool_calls") or ():
                 call, function = _call_of(piece, draft), piece.get("function") or {}
                 call["name"] = call["name"] or function.get("name") or ""
                 call["arguments"] += function.get("arguments") or ""
+                call["extra"] = piece.get("extra_content") or call.get("extra")
             draft.stop = choice.get("finish_reason") or draft.stop
 
 
@@ -78,24 +82,54 @@ def _settings(settings: Json) -> Json:
     return settings | renamed
 
 
-def _message(message: Message) -> Json:
-    parts = message.content
-    if parts and isinstance(result := parts[0], ToolResult):
-        return {"role": "tool", "tool_call_id": _call_id(result.call_id), "content": result.output}
-    calls = [
-        {
-            "id": _call_id(call.id),
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
-        for call in parts
-        if isinstance(call, ToolCall)
-    ]
-    if calls:
-        return {"role": "assistant", "content": message.text or None, "tool_calls": calls}
-    if message.role == "user" and any(isinstance(part, Image | File) for part in parts):
-        return {"role": "user", "content": [_part(part) for part in parts]}
-    return {"role": message.role, "content": message.text}
+def _messages(messages: Sequence[Message], memos: dict[str, Json]) -> Iterator[Json]:
+    asking = next((m for m in reversed(messages) if m.role == "user" and m.author is None), None)
+    returned: list[Image | File] = []
+    for n, message in enumerate(messages, 1):
+        role, parts = message.role, message.content
+        if len(parts) == 1 and isinstance(parts[0], Text):
+            yield {"role": role, "content": parts[0].text}
+        elif parts and isinstance(result := parts[0], ToolResult):
+            call_id = short_id(result.call_id, _MAX_CALL_ID)
+            yield {"role": "tool", "tool_call_id": call_id, "content": result.output}
+            # A tool's message holds only text here, and nothing may come between two of them.
+            returned += attachments(parts)
+            if returned and (n == len(messages) or messages[n].role != "tool"):
+                yield _user([Text("The tools also returned:"), *returned], refuse=False)
+                returned = []
+        elif calls := tool_calls(message):
+            thoughts = memos.get(calls[0].id, {}).get("reasoning")
+            yield {
+                "role": "assistant",
+                "content": message.text or None,
+                "tool_calls": [_call(call, memos.get(call.id, {})) for call in calls],
+            } | present(reasoning_content="".join(thoughts) if thoughts else None)
+        elif role == "user" and attachments(parts):
+            yield _user(parts, refuse=message is asking)
+        else:
+            yield {"role": role, "content": message.text}
+
+
+def _call(call: ToolCall, memo: Json) -> Json:
+    return present(
+        id=short_id(call.id, _MAX_CALL_ID),
+        type="function",
+        function={"name": call.name, "arguments": call.arguments},
+        extra_content=memo.get("extra"),
+    )
+
+
+def _user(parts: Sequence[Part], *, refuse: bool) -> Json:
+    """Only a new message is refused: an old one would otherwise fail every later turn."""
+    content = []
+    for part in parts:
+        try:
+            content.append(_part(part))
+        except PublicError as error:
+            if refuse:
+                raise
+            content.append(_part(Text(f"[An attachment is left out. {error}]")))
+    return {"role": "user", "content": content}
 
 
 def _part(part: Part) -> Json:
@@ -111,10 +145,3 @@ def _part(part: Part) -> Json:
         file = present(file_data=part.data, file_id=part.file_id, filename=part.filename)
         return {"type": "file", "file": file}
     return {"type": "text", "text": Message("user", [part]).text}
-
-
-def _call_id(call_id: str) -> str:
-    """Ids from a client's history may be longer than this API allows."""
-    if len(call_id) <= _MAX_CALL_ID:
-        return call_id
-    return sha256(call_id.encode(errors="replace")).hexdigest()[:_MAX_CALL_ID]

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 
 from rejoinder.engine import Declined, File, Image, Message, Text, ToolCall, ToolResult
 
-from .endpoint import Draft, Endpoint, Json, present, read_usage
+from .endpoint import Draft, Endpoint, Json, present, read_usage, short_id
 from .models import ModelError, Prompt
+from .views import attachments, tool_calls
+
+_MAX_CALL_ID = 64
 
 
 class OpenAIResponses(Endpoint):
@@ -29,9 +32,10 @@ class OpenAIResponses(Endpoint):
             }
             for tool in prompt.tools
         ]
+        memos = self._memos(prompt)
         return dict(prompt.settings) | present(
             instructions=prompt.instructions or None,
-            input=[item for message in prompt.messages for item in _items(message)],
+            input=[item for message in prompt.messages for item in _items(message, memos)],
             tools=tools or None,
             store=False,
         )
@@ -42,12 +46,13 @@ class OpenAIResponses(Endpoint):
                 draft.add(event.get("delta"))
             case "response.refusal.delta":
                 draft.add(event.get("delta"), refusal=True)
-            case "response.output_item.done" if event["item"].get("type") == "function_call":
-                item = event["item"]
-                call = {"name": item["name"], "arguments": item.get("arguments") or ""}
-                draft.calls.append({"id": item.get("call_id") or "", **call})
+            case "response.output_item.done":
+                _take(event["item"], draft)
             case "response.completed" | "response.incomplete" as kind:
                 response = event.get("response") or {}
+                # Some servers stream little or nothing, and give the whole reply here.
+                for item in () if draft.calls else response.get("output") or ():
+                    _take(item, draft)
                 if usage := response.get("usage"):
                     draft.usage = read_usage(usage, "input_tokens", "output_tokens")
                 reason = (response.get("incomplete_details") or {}).get("reason")
@@ -58,19 +63,47 @@ class OpenAIResponses(Endpoint):
                 raise ModelError(f"{self!r} failed: {error.get('message') or 'it gave no reason'}")
 
 
-def _items(message: Message) -> Iterator[Json]:
-    parts = message.content
-    if message.role != "assistant" and any(isinstance(part, Image | File) for part in parts):
+def _take(item: Json, draft: Draft) -> None:
+    """Add a finished item to the draft."""
+    match item.get("type"):
+        case "function_call":
+            call = {"name": item["name"], "arguments": item.get("arguments") or ""}
+            draft.calls.append({"id": item.get("call_id") or "", **call})
+        # Nothing is stored at the provider, so an item that is only an id could not be sent back.
+        case "reasoning" if item.get("encrypted_content") or item.get("content"):
+            if all(item.get("id") != known.get("id") for known in draft.reasoning):
+                draft.reasoning.append(present(**item | {"status": None}))
+        case "message" if not draft.text:
+            for part in item.get("content") or ():
+                draft.add(part.get("text"))
+                draft.add(part.get("refusal"), refusal=True)
+
+
+def _items(message: Message, memos: dict[str, Json]) -> Iterator[Json]:
+    role, parts = message.role, message.content
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        yield {"type": "message", "role": role, "content": parts[0].text}
+        return
+    calls, attached = tool_calls(message), attachments(parts)
+    if calls:
+        yield from memos.get(calls[0].id, {}).get("reasoning", ())
+    if attached and role in ("user", "system"):
         content = [_part(part) for part in parts if not isinstance(part, ToolCall | ToolResult)]
-        yield {"type": "message", "role": message.role, "content": content}
+        yield {"type": "message", "role": role, "content": content}
     elif message.text:
-        yield {"type": "message", "role": message.role, "content": message.text}
+        yield {"type": "message", "role": role, "content": message.text}
     for part in parts:
         if isinstance(part, ToolCall):
-            call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
-            yield {"type": "function_call", **call}
+            call = {"name": part.name, "arguments": part.arguments}
+            yield {"type": "function_call", "call_id": short_id(part.id, _MAX_CALL_ID), **call}
         elif isinstance(part, ToolResult):
-            yield {"type": "function_call_output", "call_id": part.call_id, "output": part.output}
+            yield {
+                "type": "function_call_output",
+                "call_id": short_id(part.call_id, _MAX_CALL_ID),
+                "output": [*map(_part, [Text(part.output), *attached])]
+                if attached
+                else part.output,
+            }
 
 
 def _part(part: Text | Declined | Image | File) -> Json:

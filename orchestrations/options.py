@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -45,10 +46,13 @@ def with_tool_choice(prompt: Prompt, *, last_round: bool) -> Prompt:
     return replace(prompt, tools=tools, settings=settings)
 
 
-def with_format(prompt: Prompt, schema: Mapping[str, Any], described: str) -> Prompt:
+def with_format(prompt: Prompt, schema: Mapping[str, Any]) -> Prompt:
     """Ask for JSON twice over, since some servers ignore the setting."""
     form = {"type": "json_schema", "name": "reply", "schema": schema, "strict": False}
+    if schema.get("type") != "object":  # OpenAI takes no other at the top.
+        form = {"type": "text"}
     text = {**prompt.settings.get("text", {}), "format": form}
+    described = json.dumps(schema, ensure_ascii=False)
     instructions = join(prompt.instructions, f"Reply with only JSON in this schema: {described}")
     return replace(prompt, instructions=instructions, settings={**prompt.settings, "text": text})
 

@@ -42,7 +42,7 @@ def named(
     """The names of participants that an option gives by name or as themselves."""
     if isinstance(chosen, str | Workflow):
         chosen = [chosen]
-    names = [one if isinstance(one, str) else one.name for one in chosen]
+    names = list(dict.fromkeys(one.name if isinstance(one, Workflow) else one for one in chosen))
     for name in names:
         if name not in known:
             raise ValueError(
@@ -62,10 +62,12 @@ def pattern(
         given = as_input(input)
         new = unseen(ctx, given) if any(message.position < 0 for message in given) else []
         given = [await ctx.append(m) if m in new else m for m in given]
-        with scope(ctx, given):
+        with scope(ctx, given) as here:
             try:
                 return await run(ctx, given)
             except _Unreviewed:
+                if here.in_pattern:
+                    raise  # The pattern around this one must not go on with the draft either.
                 return await ctx.say("Nobody gave a review in time, so the work has stopped.")
 
     scoped.__annotations__["return"] = returns

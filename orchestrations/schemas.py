@@ -34,11 +34,15 @@ def schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
     return schema
 
 
+def unfenced(text: str) -> str:
+    fenced = _FENCE.fullmatch(text.strip())
+    return fenced[1] if fenced else text
+
+
 def read_json(adapter: TypeAdapter[Any], text: str) -> Any:
     """Parse what a model wrote, or raise a ValueError that it can learn from."""
-    fenced = _FENCE.fullmatch(text.strip())
     try:
-        return adapter.validate_json(fenced[1] if fenced else text)
+        return adapter.validate_json(unfenced(text))
     except ValidationError as error:
         faults = [
             ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
-from rejoinder.engine import Caller, Context, Message
+from rejoinder.engine import Context, Message, UsageError, step_key
 
 _current: ContextVar[Scope | None] = ContextVar("rejoinder.scope", default=None)
 
@@ -31,7 +31,16 @@ class Scope:
     apart: bool
     """The calls made in it do not see each other."""
     in_tool: bool
-    caller: Caller
+    by_agent: bool
+    """An agent opened it, around a tool."""
+    host: str | None
+    """The key of the step that started its run, if another run's step did."""
+
+    @property
+    def in_pattern(self) -> bool:
+        """Whether the call that opened it was made by a pattern, with no workflow in between."""
+        outer, parent = self.outer, self.address.rpartition("/")[0]
+        return bool(outer and not outer.by_agent and outer.address == parent)
 
     def _admits(self, message: Message, viewer: str) -> bool:
         own = _child(self.address, viewer) if self.apart else self.address
@@ -60,17 +69,31 @@ def scope(
     tool: bool = False,
 ) -> Iterator[Scope]:
     """Open a scope. `past` is all of the conversation so far, none of it, or its first messages."""
-    outer, start = _current.get(), len(ctx.transcript)
-    if outer is not None and outer.caller is not ctx.caller:
+    outer, start, host = _current.get(), len(ctx.transcript), _host()
+    if outer is not None and outer.host != host:
         outer = None  # It belongs to another run, one of whose steps started this one.
     seen = start if past is True else None if past is False else past
     in_tool = tool or (outer is not None and outer.in_tool)
-    opened = Scope(outer, ctx.address, start, seen, given, apart, in_tool, ctx.caller)
+    opened = Scope(outer, ctx.address, start, seen, given, apart, in_tool, tool, host)
     token = _current.set(opened)
     try:
         yield opened
     finally:
         _current.reset(token)
+
+
+def current() -> Scope:
+    """The innermost scope, for the steps of whatever opened it."""
+    opened = _current.get()
+    assert opened is not None
+    return opened
+
+
+def _host() -> str | None:
+    try:
+        return step_key()
+    except UsageError:
+        return None
 
 
 def within(origin: str, address: str) -> bool:
@@ -96,12 +119,13 @@ def newest_first(transcript: Sequence[Message], inner: Scope, viewer: str) -> It
 
     def walk(scope: Scope | None, end: int, given: frozenset[int]) -> Iterator[Message]:
         if scope is None:
-            yield from (transcript[n] for n in reversed(range(end)))
-            return
+            return map(transcript.__getitem__, reversed(range(end)))
         given |= {message.position for message in scope.given if placed(message)}
-        for n in reversed(range(scope.start, end)):
-            if n in given or scope._admits(transcript[n], viewer):
-                yield transcript[n]
+        since = (
+            transcript[n]
+            for n in reversed(range(scope.start, end))
+            if n in given or scope._admits(transcript[n], viewer)
+        )
         loose = [message for message in scope.given if not placed(message)]
         earlier: Iterator[Message]
         hidden = sorted((n for n in given if (scope.past or 0) <= n < scope.start), reverse=True)
@@ -112,7 +136,7 @@ def newest_first(transcript: Sequence[Message], inner: Scope, viewer: str) -> It
             loose = [
                 message for message in loose if not (message.origin or scope._inherits(message))
             ]
-        yield from _after(earlier, loose) if loose else earlier
+        return chain(since, _after(earlier, loose) if loose else earlier)
 
     return walk(inner, len(transcript), frozenset())
 

@@ -16,6 +16,8 @@ from pydantic_core import to_jsonable_python
 
 from rejoinder.engine import (
     Context,
+    File,
+    Image,
     Message,
     RequestWithdrawn,
     ToolCall,
@@ -28,9 +30,10 @@ from rejoinder.engine import (
 from .mcp import MCP
 from .models import ToolSpec
 from .requests import ClientTool, Reviewer, Timeout, ToolApproval
-from .schemas import as_input, as_text
+from .schemas import as_input, as_text, unfenced
 from .scopes import scope
 from .tools import CallTool, StepTool, Tool, invoke, tool, tool_name
+from .views import attachments
 
 log = logging.getLogger("rejoinder.tools")
 
@@ -50,8 +53,9 @@ class ToolRoute:
 
     error: str | None = None
     transfer: str | None = None
-    approve: dict[str, Any] | None = None
-    """The arguments to show whoever must approve it."""
+    approve: bool = False
+    arguments: dict[str, Any] | None = None
+    """As validated, defaults included, if it may pause: it goes on with these."""
     to: str | None = None
     timeout: Timeout | None = None
     notify: bool = False
@@ -136,7 +140,8 @@ class Toolbox:
             await invoke(found.approval, arguments) if callable(found.approval) else found.approval
         )
         return ToolRoute(
-            approve=to_jsonable_python(arguments, fallback=str) if asks else None,
+            approve=bool(asks),
+            arguments=_plain(arguments) if asks or isinstance(found, CallTool) else None,
             workflow=found.workflow.name if isinstance(found, CallTool) else None,
             to=found.reviewer.to,
             timeout=found.reviewer.timeout,
@@ -154,14 +159,14 @@ class Toolbox:
                 self._result(call, f"Declined, so the tool did not run: {denial}")
             )
         if route.workflow:
-            return await ctx.append(await self._call(ctx, call, route.workflow))
+            return await ctx.append(await self._call(ctx, call, route, route.workflow))
 
         async def run(write: Callable[[str], None]) -> Message:
             try:
                 found = self._tools.get(call.name) or (await self._all()).get(call.name)
                 if not isinstance(found, StepTool):
                     raise LookupError(f"The tool {call.name!r} is no longer available.")
-                return self._result(call, await found.run(ctx, found.parse(call.arguments)))
+                return self._result(call, await found.run(ctx, _arguments(found, call, route)))
             except UsageError:
                 raise
             except Exception as error:
@@ -171,7 +176,7 @@ class Toolbox:
 
     async def _denial(self, ctx: Context, call: ToolCall, route: ToolRoute) -> str | None:
         """Ask for approval if the call needs it, and return why it was not given."""
-        if route.approve is None:
+        if not route.approve:
             return None
 
         async def notify(request: ToolApproval, call_id: str) -> None:
@@ -180,18 +185,19 @@ class Toolbox:
                 await invoke(found.reviewer.notify, request, call_id)
 
         reviewer = Reviewer(route.to, notify if route.notify else None, route.timeout)
+        request = ToolApproval(tool=call.name, arguments=route.arguments or {})
         try:
-            answer = await reviewer.ask(ctx, ToolApproval(tool=call.name, arguments=route.approve))
+            answer = await reviewer.ask(ctx, request)
         except TimeoutError:
             return "nobody approved it in time."
         except RequestWithdrawn:
             return "the request for approval was withdrawn."
         return None if answer.approved else answer.reason or "no reason was given."
 
-    async def _call(self, ctx: Context, call: ToolCall, name: str) -> Message:
+    async def _call(self, ctx: Context, call: ToolCall, route: ToolRoute, name: str) -> Message:
         found = self._tools.get(call.name)
         if isinstance(found, CallTool):
-            workflow, arguments = found.workflow, found.parse(call.arguments)
+            workflow, arguments = found.workflow, _arguments(found, call, route)
         else:  # A call that finished before its tool was removed needs only its recorded result.
             workflow, arguments = Workflow(_removed, name=name), json.loads(call.arguments)
         value = next(iter(arguments.values()), None)
@@ -204,14 +210,47 @@ class Toolbox:
             return self._result(call, "Declined: a request that the tool made was withdrawn.")
         except Exception as error:
             return self._failure(call, error)
-        return self._result(call, as_text(result))
+        return self._result(call, result)
 
     def _failure(self, call: ToolCall, error: Exception) -> Message:
         log.warning("The tool %r of %r failed.", call.name, self._owner, exc_info=error)
         return self._result(call, f"Error: {str(error) or type(error).__name__}", error=True)
 
-    def _result(self, call: ToolCall, output: str, *, error: bool = False) -> Message:
-        return Message("tool", [ToolResult(call.id, output, error)], self._owner)
+    def _result(self, call: ToolCall, output: object, *, error: bool = False) -> Message:
+        items = output if isinstance(output, list | tuple) else [output]
+        if attached := attachments(items):
+            text = "\n".join(as_text(item) for item in items if not isinstance(item, Image | File))
+        else:
+            text = as_text(output)
+        return Message("tool", [ToolResult(call.id, text, error), *attached], self._owner)
+
+
+def _plain(arguments: dict[str, Any]) -> Any:
+    return to_jsonable_python(arguments, fallback=str)
+
+
+def _arguments(tool: Tool, call: ToolCall, route: ToolRoute) -> dict[str, Any]:
+    """A call's arguments as they were when it was routed, though a default has changed since."""
+    arguments = tool.parse(call.arguments)
+    if route.arguments is None or (now := _plain(arguments)) == route.arguments:
+        return arguments
+    written = json.loads(unfenced(call.arguments))
+    return tool.parse(json.dumps(_with_old_defaults(written, route.arguments, now)))
+
+
+def _with_old_defaults(written: Any, then: Any, now: Any) -> Any:
+    """What the model wrote stays as it is: a validator need not take its own output."""
+    if all(isinstance(value, dict) for value in (written, then, now)):
+        changed = [key for key in then if key in now and then[key] != now[key]]
+        return written | {
+            key: _with_old_defaults(written.get(key, then[key]), then[key], now[key])
+            for key in changed
+        }
+    if all(
+        isinstance(value, list) and len(value) == len(written) for value in (written, then, now)
+    ):
+        return list(map(_with_old_defaults, written, then, now))
+    return written
 
 
 async def _removed(ctx: Context, value: Any) -> None:

@@ -6,19 +6,22 @@ import asyncio
 import functools
 import inspect
 import re
+import unicodedata
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from types import SimpleNamespace
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
-from rejoinder.engine import Context, WorkflowTool
+from rejoinder.engine import Context, Workflow, WorkflowTool
 
 from .models import ToolSpec
 from .requests import Notify, Reviewer, Timeout
-from .schemas import as_text, read_docstring, read_json, schema_of, takes_text
+from .schemas import read_docstring, read_json, schema_of, takes_text
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,8 +49,12 @@ def _in_thread(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def tool_name(name: str) -> str:
-    """The nearest name that providers accept."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+    """The nearest name that providers accept. One that loses letters gains a checksum of them."""
+    bare = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    nearest = re.sub(r"[^A-Za-z0-9_-]", "_", bare)
+    if bare.isascii() and len(nearest) <= 64:
+        return nearest
+    return f"{nearest[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 class Tool(ABC):
@@ -55,6 +62,11 @@ class Tool(ABC):
         if not _NAME.fullmatch(spec.name):
             raise ValueError(
                 f"{spec.name!r} cannot name a tool: give name= up to 64 letters, digits, _ or -."
+            )
+        if not isinstance(approval, bool) and not callable(approval):
+            raise TypeError(
+                f"The tool {spec.name!r} has approval={approval!r}; give True or a predicate, "
+                "and name a role with to=."
             )
         self.spec = spec
         self.approval = approval
@@ -69,7 +81,8 @@ class StepTool(Tool):
     """A tool that runs as one step."""
 
     @abstractmethod
-    async def run(self, ctx: Context, arguments: dict[str, Any]) -> str: ...
+    async def run(self, ctx: Context, arguments: dict[str, Any]) -> object:
+        """Its result: any value, an `Image`, a `File`, or a list with those in it."""
 
 
 class _Parameters:
@@ -82,7 +95,9 @@ class _Parameters:
             fields[f"p{n}"] = (Annotated[annotation, alias], default)
         self._names = list(declared)
         try:
-            model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+            # NaN compares false with any limit, so it would slip past an approval's predicate.
+            config = ConfigDict(extra="forbid", allow_inf_nan=False)
+            model = create_model("Arguments", __config__=config, **fields)
             self._adapter: TypeAdapter[Any] = TypeAdapter(model)
             self.schema = schema_of(self._adapter)
         except PydanticUserError as error:
@@ -107,19 +122,19 @@ class FunctionTool(StepTool, Generic[P, R]):
         approval: NeedsApproval,
         reviewer: Reviewer,
     ) -> None:
+        if isinstance(fn, Workflow):
+            raise TypeError(f"{fn.name} is a workflow: offer it with {fn.name}.as_tool(...).")
         inner = fn.func if isinstance(fn, functools.partial) else fn
         name = name or str(getattr(inner, "__name__", type(inner).__name__))
         summary, about = read_docstring(inner)
-        hints = get_type_hints(
-            inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True
-        )
+        hints = _parameter_types(name, inner)
         bound = fn.keywords if isinstance(fn, functools.partial) else {}
         declared = {}
         self._contexts = []
         for key, parameter in inspect.signature(fn).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"The tool {name!r} takes {key!r}, which has to be passed by name.")
-            if hints.get(key) is Context:
+            if hints.get(key, Context if key == "ctx" else Any) in (Context, Context | None):
                 self._contexts.append(key)
             elif key not in bound:
                 default = ... if parameter.default is parameter.empty else parameter.default
@@ -136,8 +151,25 @@ class FunctionTool(StepTool, Generic[P, R]):
     def parse(self, arguments: str) -> dict[str, Any]:
         return self._parameters.parse(arguments)
 
-    async def run(self, ctx: Context, arguments: dict[str, Any]) -> str:
-        return as_text(await invoke(self._fn, **arguments, **dict.fromkeys(self._contexts, ctx)))
+    async def run(self, ctx: Context, arguments: dict[str, Any]) -> object:
+        return await invoke(self._fn, **arguments, **dict.fromkeys(self._contexts, ctx))
+
+
+def _parameter_types(tool: str, fn: Callable[..., Any]) -> dict[str, Any]:
+    """Seen through decorators. The return type is left out: only a checker may know it."""
+    inner = inspect.unwrap(fn)
+    if not inspect.isroutine(inner):
+        inner = inspect.unwrap(inner.__init__ if inspect.isclass(inner) else type(inner).__call__)
+    if inspect.isasyncgenfunction(inner) or inspect.isgeneratorfunction(inner):
+        raise TypeError(f"The tool {tool!r} is a generator; have it return its whole result.")
+    written = {k: v for k, v in getattr(inner, "__annotations__", {}).items() if k != "return"}
+    try:
+        holder = SimpleNamespace(__annotations__=written)
+        return get_type_hints(holder, getattr(inner, "__globals__", {}), include_extras=True)
+    except NameError as error:
+        raise TypeError(
+            f"The tool {tool!r} takes a type that is not at the top of its module: {error}."
+        ) from None
 
 
 class CallTool(Tool):

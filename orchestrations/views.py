@@ -1,12 +1,16 @@
-"""Turning the messages that an agent may see into a conversation that a model will accept."""
+"""Turning the messages that an agent may see into a conversation that a model will accept.
+
+With no window, every message passes through every stage here on every model call. So each stage
+lets a message of plain text through with a test or two, and builds nothing for it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import takewhile
 
-from rejoinder.engine import Message, Part, Text, ToolCall, ToolResult
+from rejoinder.engine import File, Image, Message, Part, Text, ToolCall, ToolResult
 
 from .scopes import Scope, ancestors, newest_first
 
@@ -16,14 +20,9 @@ NO_RESULT = (
 )
 GO_ON = "Continue."
 
-
-@dataclass(slots=True)
-class _Entry:
-    """A message with the results of its calls, which a window keeps or drops as one."""
-
-    source: Message
-    parts: list[Part] = field(default_factory=list)
-    calls: list[tuple[ToolCall, ToolResult]] = field(default_factory=list)
+_Call = tuple[ToolCall, ToolResult, Sequence[Image | File]]
+_Entry = tuple[Message, Sequence[Part], Sequence[_Call]]
+"""A message, its other parts, and its calls with their results. A window keeps it whole."""
 
 
 def view(
@@ -35,10 +34,10 @@ def view(
     trust_client: bool = True,
 ) -> list[Message]:
     """The conversation as `agent`, working in `scope`, is shown it."""
+    if history is None:
+        transcript = list(transcript)  # Far cheaper to index.
     seen = _without_inner_work(newest_first(transcript, scope, scope.address), scope.address)
-    if not trust_client:
-        seen = map(_distrust, seen)
-    entries = (entry for entry in _paired(seen) if entry.parts or entry.calls)
+    entries = _paired(seen if trust_client else map(_distrust, seen))
     kept = list(entries) if history is None else _window(entries, history)
     messages = _render(kept[::-1], agent)
     if history is not None and trust_client and not scope.in_tool:
@@ -59,6 +58,19 @@ def tool_calls(message: Message) -> list[ToolCall]:
     return [part for part in message.content if isinstance(part, ToolCall)]
 
 
+def attachments(parts: Iterable[object]) -> list[Image | File]:
+    return [part for part in parts if isinstance(part, Image | File)]
+
+
+def _is_plain(message: Message) -> bool:
+    content = message.content
+    return len(content) == 1 and type(part := content[0]) is Text and part.text != ""
+
+
+def _uses_tools(message: Message) -> bool:
+    return message.role == "tool" or (not _is_plain(message) and bool(tool_calls(message)))
+
+
 def _without_inner_work(messages: Iterable[Message], viewer: str) -> Iterator[Message]:
     """Leave out what was said inside a tool: its result stands for all of that."""
     held: list[Message] = []
@@ -66,25 +78,30 @@ def _without_inner_work(messages: Iterable[Message], viewer: str) -> Iterator[Me
     around = set(ancestors(viewer))
 
     def is_outside(message: Message) -> bool:
-        return not callers or callers.isdisjoint(ancestors(message.origin))
+        address = message.origin
+        while address := address.rpartition("/")[0]:
+            if address in callers:
+                return False
+        return True
 
     for message in messages:
-        uses_tools = message.role != "user" and (message.role == "tool" or tool_calls(message))
-        if uses_tools and message.origin and message.origin not in around:
-            callers.add(message.origin)
         held.append(message)
         # A tool that has not finished is known only by its call, which is further back.
         if message.role == "user":
-            yield from filter(is_outside, held)
+            yield from filter(is_outside, held) if callers else held
             held.clear()
+        elif _uses_tools(message) and message.origin and message.origin not in around:
+            callers.add(message.origin)
     yield from filter(is_outside, held)
 
 
 def _distrust(message: Message) -> Message:
     if message.origin or message.position < 0:  # A workflow wrote it.
         return message
-    if message.role == "system":
+    if message.role in ("system", "tool"):
         return replace(message, content=())
+    if _is_plain(message):
+        return message
     parts = (part for part in message.content if not isinstance(part, ToolCall | ToolResult))
     return replace(message, content=tuple(parts))
 
@@ -95,26 +112,40 @@ def _paired(messages: Iterable[Message]) -> Iterator[_Entry]:
     A result that came after the user spoke again takes its call along to where it arrived, so
     that the model meets it as news.
     """
-    waiting: dict[tuple[str, str], tuple[ToolResult, _Entry, int]] = {}
+    waiting: dict[tuple[str, str], tuple[ToolResult, list[Image | File], list[_Call], int]] = {}
     held: list[_Entry] = []
     user_turns = 0
     for message in messages:
-        entry = _Entry(message)
-        held.append(entry)
-        user_turns += message.role == "user"
+        if message.role == "user":
+            user_turns += 1
+        if not waiting and message.role != "tool" and _is_plain(message):
+            yield message, message.content, ()
+            continue
+        parts: list[Part] = []
+        calls: list[_Call] = []
+        held.append((message, parts, calls))
+        attached = attachments(message.content) if message.role == "tool" else []
         for part in message.content:
             if isinstance(part, ToolResult):
-                waiting[message.origin, part.call_id] = part, entry, user_turns
+                waiting[message.origin, part.call_id] = part, attached, calls, user_turns
+                attached = []
             elif isinstance(part, ToolCall):
-                none = ToolResult(part.id, NO_RESULT), entry, user_turns
-                result, arrived, then = waiting.pop((message.origin, part.id), none)
-                (entry if then == user_turns else arrived).calls.append((part, result))
-            elif not isinstance(part, Text) or part.text:
-                entry.parts.append(part)
+                found = waiting.pop((message.origin, part.id), None)
+                if found is None:
+                    calls.append((part, ToolResult(part.id, NO_RESULT), ()))
+                else:
+                    result, extras, arrived, then = found
+                    (calls if then == user_turns else arrived).append((part, result, extras))
+            elif message.role != "tool" and (not isinstance(part, Text) or part.text):
+                parts.append(part)
         if not waiting:
-            yield from held
+            yield from _filled(held)
             held.clear()
-    yield from held
+    yield from _filled(held)
+
+
+def _filled(entries: list[_Entry]) -> list[_Entry]:
+    return [(source, parts, calls) for source, parts, calls in entries if parts or calls]
 
 
 def _window(entries: Iterable[_Entry], size: int) -> list[_Entry]:
@@ -122,8 +153,9 @@ def _window(entries: Iterable[_Entry], size: int) -> list[_Entry]:
     kept: list[_Entry] = []
     asked = False
     for entry in entries:
-        size -= 1 + len(entry.calls)
-        asking = entry.source.role == "user"
+        source, _, calls = entry
+        size -= 1 + len(calls)
+        asking = source.role == "user"
         if size >= 0 or not kept or (asking and not asked):
             kept.append(entry)
         asked |= asking
@@ -135,28 +167,30 @@ def _window(entries: Iterable[_Entry], size: int) -> list[_Entry]:
 def _render(entries: list[_Entry], agent: str) -> list[Message]:
     messages: list[Message] = []
     ids: set[str] = set()
-    roles = [entry.source.role for entry in entries]
-    last_user = max((n for n, role in enumerate(roles) if role == "user"), default=-1)
-    for n, entry in enumerate(entries):
-        source = entry.source
-        if entry.calls:
+    places = reversed(range(len(entries)))
+    last_user = next((n for n in places if entries[n][0].role == "user"), -1)
+    for n, (source, parts, paired) in enumerate(entries):
+        author = source.author
+        if paired:
             calls, results = [], []
-            for call, result in entry.calls:
-                # Some models number their calls afresh in each reply.
-                unique = call.id if call.id not in ids else f"{call.id}_{len(ids)}"
-                ids.add(unique)
-                calls.append(replace(call, id=unique))
-                results.append(Message("tool", [replace(result, call_id=unique)], source.author))
-            messages += [Message("assistant", [*entry.parts, *calls], source.author), *results]
-        elif _is_colleagues(source, agent) and not (source.said and n < last_user):
+            for call, result, attached in paired:
+                if call.id in ids:  # Some models number their calls afresh in each reply.
+                    call = replace(call, id=f"{call.id}_{len(ids)}")
+                    result = replace(result, call_id=call.id)
+                ids.add(call.id)
+                calls.append(call)
+                results.append(Message("tool", [result, *attached], author))
+            messages += [Message("assistant", [*parts, *calls], author), *results]
+        elif (
+            source.role == "assistant"
+            and not (source.said and n < last_user)
+            and author not in (None, agent)
+        ):
             # What the user was told earlier is the team's one voice. The rest is a colleague's
             # contribution, which the model should answer and not take for its own words.
-            messages.append(Message("user", [f"[{source.author}] ", *entry.parts], source.author))
-        elif source.role != "tool":
-            whole = len(entry.parts) == len(source.content)
-            messages.append(source if whole else Message(source.role, entry.parts, source.author))
+            messages.append(Message("user", [f"[{author}] ", *parts], author))
+        elif len(parts) == len(source.content):
+            messages.append(source)
+        else:
+            messages.append(Message(source.role, parts, author))
     return messages
-
-
-def _is_colleagues(message: Message, agent: str) -> bool:
-    return message.role == "assistant" and message.author not in (None, agent)

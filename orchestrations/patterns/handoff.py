@@ -37,7 +37,7 @@ def handoff(
     """
     at_least(1, name, max_turns=max_turns)
     members = roster(name, participants)
-    reach = {one: [] if routes else [to for to in members if to != one] for one in members}
+    reach = {one: [to for to in members if to != one and routes is None] for one in members}
     for source, targets in (routes or {}).items():
         reach[named(name, "routes", [source], members)[0]] = named(name, "routes", targets, members)
     team = {

@@ -34,7 +34,7 @@ def shown(agent, n=-1):
     lines, awaited = [], []
     for message in agent.model.calls[n].messages:
         if message.role == "tool":
-            (result,) = message.content
+            result = message.content[0]
             assert result.call_id == awaited.pop(0)
             lines.append(f"tool: {result.output}")
             continue

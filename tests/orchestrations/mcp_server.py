@@ -3,7 +3,9 @@
 import os
 import sys
 
+import anyio
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Audio, Image
 
 server = MCPServer("counter")
 counted = []
@@ -19,6 +21,21 @@ def count(by: int) -> int:
 @server.tool()
 def crash() -> None:
     os._exit(1)
+
+
+@server.tool()
+def pid() -> int:
+    return os.getpid()
+
+
+@server.tool()
+async def hang() -> None:
+    await anyio.sleep_forever()
+
+
+@server.tool()
+def chart():
+    return ["Sales", Image(data=b"png", format="png"), Audio(data=b"wav", format="wav")]
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ def test_a_window_reads_only_the_end_of_the_transcript():
             return super().__getitem__(index)
 
     messages = Counted(Message(role, "x") for role in ["user", "assistant"] * 5000)
-    here = Scope(None, "1", len(messages), len(messages), (), False, False, None)
+    here = Scope(None, "1", len(messages), len(messages), (), False, False, False, None)
     assert len(view(Transcript(messages), here, "a", history=6)) == 6
     assert messages.reads < 12
 
@@ -233,3 +233,16 @@ def test_a_wrong_definition_is_refused_with_the_way_out():
         steady("a", tools=[add, add])
     with pytest.raises(TypeError, match="str as a tool"):
         steady("a", tools=["add"])
+
+
+async def test_an_output_that_is_no_object_is_asked_for_in_words_alone():
+    agent = scripted("a", '["x", "y"]', output=list[str])
+    assert (await run(agent, "List")).outputs == [["x", "y"]]
+    (prompt,) = agent.model.calls
+    assert prompt.settings["text"]["format"] == {"type": "text"}
+    assert '"type": "array"' in prompt.instructions
+
+
+async def test_instructions_may_be_none_but_nothing_else_that_is_not_text():
+    assert (await run(steady("a", instructions=lambda ctx: None), "Hi")).outputs == ["A"]
+    assert "give text" in str((await steady("a", instructions=["x"]).run("Hi")).error)

@@ -150,3 +150,22 @@ async def test_a_nested_handoff_keeps_its_input_and_returns_its_last_reply():
     assert shown(a) == ["user: Hi", "user: Brief", "assistant: A", "user: More"]
     assert (await answer(front, result, [])).outputs == ["LAST"]
     assert shown(last) == ["user: [a] A"]
+
+
+async def test_agents_with_names_in_any_script_can_be_handed_to():
+    def to_the_last(prompt):
+        return call(prompt.tools[-1].name)
+
+    front = scripted("front", to_the_last)
+    team = handoff("team", [front, steady("Café bar"), steady("销售"), steady("客服")])
+    assert (await run(team, "Hi")).outputs == ["客服"]
+    names = [spec.name for spec in front.model.calls[0].tools]
+    assert names[0] == "handoff_to_Cafe_bar"
+    assert len(set(names)) == 3
+
+
+@pytest.mark.parametrize(("routes", "tools"), [({}, 0), ({"a": ["b", "b"]}, 1)])
+async def test_routes_that_are_empty_or_repeated_mean_what_they_say(routes, tools):
+    a = steady("a")
+    await run(handoff("team", [a, steady("b")], routes=routes), "Hi")
+    assert len(a.model.calls[0].tools) == tools

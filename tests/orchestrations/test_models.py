@@ -9,6 +9,7 @@ import pytest
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
+from rejoinder import Agent, tool
 from rejoinder.engine import (
     Declined,
     File,
@@ -21,6 +22,8 @@ from rejoinder.engine import (
 )
 from rejoinder.orchestrations import ModelError, OpenAIChat, OpenAIResponses, Prompt, ToolSpec
 from tests.support.model_server import ModelServer, Say
+
+from .helpers import answer, run
 
 HELLO = Prompt("Be brief.", [Message("user", "Hello")])
 both = pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
@@ -220,3 +223,85 @@ def test_defining_an_agent_loads_no_sdk():
         "sys.exit('openai' in sys.modules or 'mcp' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+THOUGHT = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+PAY = {"type": "function_call", "call_id": "c1", "name": "pay", "arguments": "{}"}
+
+
+def finished(*items, streamed=True):
+    done = [{"type": "response.output_item.done", "item": item} for item in items if streamed]
+    return Say(events=[*done, {"type": "response.completed", "response": {"output": items}}])
+
+
+async def pay_after_a_pause(kind, first, then="m"):
+    """The bodies of the model call that follows an approval, and of the one in the next turn."""
+    pay = tool(name="pay", approval=True)(lambda: "Paid.")
+    with ModelServer([first, "Done.", "Welcome."]) as server:
+        before, after = (Agent("a", kind(m, base_url=server.url), tools=[pay]) for m in ("m", then))
+        await run(after, "Thanks", after=await answer(after, await run(before, "Pay"), "yes"))
+    return server.calls[1].body, server.calls[2].body
+
+
+async def test_reasoning_goes_back_with_its_call_until_the_user_speaks():
+    only_an_id = {"type": "reasoning", "id": "rs_0", "summary": []}
+    reply = finished(only_an_id, THOUGHT | {"status": "completed"}, PAY)
+    resumed, next_turn = await pay_after_a_pause(OpenAIResponses, reply)
+    assert resumed["input"][1:3] == [THOUGHT, PAY]
+    assert "sealed" not in str(next_turn)
+
+
+async def test_reasoning_is_not_sent_to_another_model():
+    resumed, _ = await pay_after_a_pause(OpenAIResponses, finished(THOUGHT, PAY), then="other")
+    assert resumed["input"][1] == PAY
+
+
+async def test_reasoning_and_signatures_go_back_through_chat_completions():
+    signed = {"google": {"thought_signature": "sealed"}}
+    call = {"index": 0, "id": "c1", "function": {"name": "pay"}, "extra_content": signed}
+    deltas = [{"reasoning_content": "Hm, "}, {"reasoning_content": "pay."}, {"tool_calls": [call]}]
+    choices = [*({"delta": delta} for delta in deltas), {"finish_reason": "tool_calls"}]
+    reply = Say(events=[{"choices": [choice]} for choice in choices])
+    resumed, next_turn = await pay_after_a_pause(OpenAIChat, reply)
+    assert resumed["messages"][1]["reasoning_content"] == "Hm, pay."
+    assert resumed["messages"][1]["tool_calls"][0]["extra_content"] == signed
+    assert "sealed" not in str(next_turn)
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+async def test_a_reply_that_comes_with_no_deltas_is_read_once(streamed):
+    message = {"type": "message", "content": [{"type": "output_text", "text": "Hi."}]}
+    reply, written, _ = await ask(OpenAIResponses, [finished(message, PAY, streamed=streamed)])
+    assert reply.message == Message("assistant", ["Hi.", ToolCall("c1", "pay", "{}")])
+    assert written == ["Hi."]
+
+
+SHOWN = Prompt(
+    messages=[
+        Message("assistant", [ToolCall("1", "look", "{}"), ToolCall("2", "look", "{}")]),
+        Message("tool", [ToolResult("1", "One"), Image("data:image/png;base64,AA")]),
+        Message("tool", [ToolResult("2", "Two")]),
+    ]
+)
+
+
+async def test_a_tools_image_follows_the_last_result_in_chat():
+    _, _, (call,) = await ask(OpenAIChat, ["Ok."], SHOWN)
+    assert [role for role, _ in call.messages] == ["assistant", "tool", "tool", "user"]
+    assert call.body["messages"][-1]["content"][-1]["type"] == "image_url"
+
+
+async def test_a_tools_image_is_in_its_output_in_responses():
+    _, _, (call,) = await ask(OpenAIResponses, ["Ok."], SHOWN)
+    _, _, first, second = call.body["input"]
+    assert [part["type"] for part in first["output"]] == ["input_text", "input_image"]
+    assert second["output"] == "Two"
+
+
+async def test_a_part_that_chat_refused_does_not_fail_the_later_turns():
+    with ModelServer(["Ok."]) as server:
+        agent = Agent("a", OpenAIChat("m", base_url=server.url))
+        refused = await agent.run([Message("user", [Image(file_id="file_1")])])
+        assert isinstance(refused.error, PublicError)
+        assert (await run(agent, "Never mind.", after=refused)).outputs == ["Ok."]
+    assert "left out" in server.calls[0].messages[0][1]

@@ -191,3 +191,18 @@ async def test_a_manager_that_names_nobody_is_asked_again_a_few_times(bad):
 def test_a_wrong_definition_is_refused(define, told):
     with pytest.raises((TypeError, ValueError), match=told):
         define()
+
+
+async def test_a_review_that_times_out_stops_the_patterns_around_it():
+    publisher = steady("publisher")
+    draft = sequential("draft", [steady("writer")], review=True, to="editor", timeout=0)
+    team = sequential("team", [concurrent("both", [draft, steady("other")]), publisher])
+    (said,) = (await run(team, after=await run(team, "Hi"))).outputs
+    assert "in time" in said and not publisher.model.calls
+
+
+async def test_a_review_that_times_out_in_a_tool_is_its_result():
+    draft = sequential("draft", [steady("writer")], review=True, timeout=0)
+    team = sequential("team", [using("a", call("draft", input="Go"), tools=[draft])])
+    (said,) = (await run(team, after=await run(team, "Hi"))).outputs
+    assert said.startswith("Nobody gave a review")

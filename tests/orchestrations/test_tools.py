@@ -1,14 +1,16 @@
 """Function and workflow tools, and their approvals."""
 
+import functools
+import itertools
 import threading
 from datetime import date
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, field_validator
 
 from rejoinder import Context, InvalidAnswer, WorkflowChanged, step_key, workflow
-from rejoinder.engine import ToolCall
+from rejoinder.engine import File, Image, Message, ToolCall, ToolResult
 from rejoinder.orchestrations import tool
 
 from .helpers import answer, call, kinds, output, run, scripted, shown, steady, using
@@ -232,3 +234,125 @@ async def test_an_agent_as_a_tool_sees_only_its_own_task():
     assert shown(inner) == ["user: y", "assistant: look()", "tool: Seen."]
     assert inner.model.calls[0].instructions == ""
     assert shown(outer) == ["user: Secret", "assistant: inner() inner()", *["tool: Seen."] * 2]
+
+
+async def test_an_approved_call_keeps_the_defaults_that_were_shown(paid):
+    def payer(default):
+        @tool(approval=True)
+        def pay(order: str, amount: int = default) -> None:
+            paid.append((order, amount))
+
+        return using("a", call("pay", order="A17"), tools=[pay])
+
+    paused = await run(payer(10), "Pay")
+    assert paused.pending[0].request.arguments == {"order": "A17", "amount": 10}
+    await answer(payer(1000), paused, "yes")
+    assert paid == [("A17", 10)]
+
+
+class Line(BaseModel):
+    cents: int
+    serial: int = Field(default_factory=itertools.count().__next__)
+
+    @field_validator("cents")
+    @classmethod
+    def _from_euros(cls, euros):
+        return euros * 100
+
+
+async def test_a_generated_default_is_the_one_that_was_approved(paid):
+    @tool(approval=True)
+    def pay(lines: list[Line]) -> None:
+        paid.extend(line.model_dump() for line in lines)
+
+    agent = using("a", call("pay", lines=[{"cents": 1}, {"cents": 2}]), tools=[pay])
+    paused = await run(agent, "Pay")
+    await answer(agent, paused, "yes")
+    assert paid == paused.pending[0].request.arguments["lines"]
+    assert [line["cents"] for line in paid] == [100, 200]
+
+
+class Ticket(BaseModel):
+    serial: int = Field(default_factory=itertools.count().__next__)
+
+
+async def test_a_workflow_tool_whose_input_has_a_generated_default_resumes():
+    @workflow
+    async def file(ctx: Context, ticket: Ticket) -> str:
+        return f"{ticket.serial} {await ctx.ask(str(ticket.serial))}"
+
+    agent = using("a", call("file", ticket={}), tools=[file])
+    paused = await run(agent, "File it")
+    assert (await answer(agent, paused, "ok")).outputs == [f"{paused.pending[0].prompt} ok"]
+
+
+@pytest.mark.parametrize("amount", ["NaN", '"nan"', "-Infinity"])
+async def test_a_number_that_is_none_does_not_slip_past_a_predicate(paid, amount):
+    @tool(approval=lambda arguments: arguments["amount"] > 100)
+    def pay(amount: float) -> None:
+        paid.append(amount)
+
+    agent = using("a", ToolCall("1", "pay", f'{{"amount": {amount}}}'), tools=[pay])
+    assert "finite" in (await run(agent, "Pay")).outputs[0]
+    assert not paid
+
+
+def look_up(ctx, order: int, limit: int = Field(5, gt=0, description="How many.")) -> "Unknown":  # noqa: F821
+    return [order, limit, ctx.deps]
+
+
+class Finder:
+    def __call__(self, ctx: Context | None, order: int, limit: int = 5):
+        return look_up(ctx, order, limit)
+
+
+@pytest.mark.parametrize("fn", [look_up, functools.cache(look_up), tool(look_up), Finder()])
+async def test_a_tools_types_are_read_however_it_is_wrapped(fn):
+    agent = using("a", call("find", order="17"), tools=[tool(name="find")(fn)])
+    assert (await run(agent, "Find", deps="db")).outputs == ['[17,5,"db"]']
+    properties = agent.model.calls[0].tools[0].parameters["properties"]
+    assert {name: schema["type"] for name, schema in properties.items()} == {
+        "order": "integer",
+        "limit": "integer",
+    }
+
+
+def test_a_mistaken_tool_is_refused_with_the_way_out():
+    async def pages():
+        yield "one"
+
+    def unresolved(order: "Unknown"): ...  # noqa: F821
+
+    with pytest.raises(TypeError, match="whole result"):
+        tool(pages)
+    with pytest.raises(TypeError, match="Unknown"):
+        tool(unresolved)
+    with pytest.raises(TypeError, match="to="):
+        tool(approval="manager")(look_up)
+    with pytest.raises(TypeError, match="as_tool"):
+        tool(approval=True)(steady("inner"))
+
+
+async def test_a_tool_returns_images_and_files():
+    image, report = Image("data:image/png;base64,AA"), File("AA", filename="a.pdf")
+    tools = [tool(name="one")(lambda: image), tool(name="many")(lambda: ["See", report, {"n": 1}])]
+    agent = scripted("a", [call("one"), call("many")], "Seen.", "Again.", tools=tools)
+    await run(agent, "More", after=await run(agent, "Look"))
+    results = [m.content for m in agent.model.calls[-1].messages if m.role == "tool"]
+    assert [(result.output, rest) for result, *rest in results] == [
+        ("", [image]),
+        ('See\n{"n":1}', [report]),
+    ]
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_an_image_in_a_foreign_tool_output_is_seen_only_if_the_client_is_trusted(trusted):
+    image = Image("data:image/png;base64,AA")
+    agent = steady("a", trust_client=trusted)
+    history = [
+        Message("assistant", [ToolCall("1", "look", "{}")]),
+        Message("tool", [ToolResult("1", "seen"), image]),
+        Message("user", "And?"),
+    ]
+    await run(agent, history)
+    assert any(image in m.content for m in agent.model.calls[0].messages) == trusted
