@@ -13,7 +13,7 @@ from .blame import blame
 from .codec import Json, schema_fingerprint
 from .errors import CheckpointUnreadable, InvalidAnswer, RequestWithdrawn, UsageError
 from .events import AnswerEvent, RequestEvent
-from .frames import Scope, begin
+from .frames import Scope, begin, mint
 from .journal import Entry, is_open
 from .requests import Pending, Question, Request, kind_of
 from .steps import Step
@@ -63,7 +63,7 @@ class OpenAsk:
             value = parse_answer(given, answer_type)
         except InvalidAnswer as error:
             message = f"The answer to {record['name']} ({record['id']}) does not fit: {error}"
-            raise InvalidAnswer(message, record["id"], error.field) from None
+            raise InvalidAnswer(message, record["id"], error.field) from error.__cause__
         try:
             return self.scope.frame.encode(value, f"the answer to {record['id']}", answer_type)
         except TypeError as error:
@@ -120,7 +120,7 @@ class Ask:
         scope, asking, run = self.scope, self.asking, self.scope.frame.run
         now = float(run.clock())
         fields: dict[str, Any] = {
-            "id": run.id_prefix + scope.book.turn.mint(scope.address(self.key), self.print),
+            "id": run.id_prefix + mint(scope.book.turn.seed, scope.address(self.key), self.print),
             "path": asking.path,
             "request": self._encode(asking.request),
             "at": now,
@@ -165,7 +165,8 @@ class Ask:
             scope.book.unclaimed.discard(key)
         if self.asking.notify is None:
             return
-        if key not in scope.book.entry.children:
+        told = scope.book.entry.children.get(key)
+        if told is None or told.record["kind"] == "retry":
             at_rest = self.entry is not None and scope.book.turn.entry.record["status"] == "paused"
             if at_rest or not is_open(record):
                 return

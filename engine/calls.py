@@ -97,7 +97,8 @@ def _as_failure(error: BaseException, frame: Frame) -> Exception:
 def _restart(frame: Frame, restart: Restart) -> None:
     journal, entry = frame.run.journal, frame.entry
     journal.clear(entry, keep_state=True)
-    record = {name: value for name, value in entry.record.items() if name not in ("held", "latest")}
+    spent = ("held", "latest", "displaced")
+    record = {name: value for name, value in entry.record.items() if name not in spent}
     record.update(input=restart.input, restarts=record.get("restarts", 0) + 1)
     if restart.latest and frame.parent is None:
         record["latest"] = True

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from . import calls, speech
+from .answers import answer_schema
 from .asks import Ask, Asking
 from .caller import Caller
 from .codec import Json, encode
@@ -144,6 +145,7 @@ class Context:
             repeatable,
             self._frame.path,
         )
+        answer_schema(asking.answer_type)  # a bad type fails here, not when a client is shown it
         if scope.relaying is not None and request is scope.relaying.request:
             # Passing a child's request on must not lose who has to answer it, or by when.
             given = {"to": to, "notify": notify, "timeout": asking.timeout}
@@ -179,17 +181,17 @@ class Context:
         Every branch finishes or parks before the first failure, in that order, is raised. At most
         `limit` are under way at a time, counting those that wait for an answer.
         """
-        scope = self._frame.enter()
-        if limit is not None and limit < 1:
-            raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
         for branch in branches:
-            if not inspect.iscoroutine(branch) and (
-                asyncio.isfuture(branch) or not inspect.isawaitable(branch)
-            ):
+            if inspect.iscoroutine(branch):
+                self._made(branch)
+            elif asyncio.isfuture(branch) or not inspect.isawaitable(branch):
                 raise TypeError(
                     f"ctx.gather takes ctx calls and coroutines, not a {type(branch).__name__}. "
                     "Spread a list with *, and start no tasks of your own."
                 )
+        scope = self._frame.enter()
+        if limit is not None and limit < 1:
+            raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
         return self._made(calls.gather(scope, scope.claim(), branches, limit))
 
     def say(self, content: str | Message | AsyncIterable[str]) -> Call[Message]:

@@ -28,7 +28,7 @@ def outline(workflow: Workflow, above: tuple[Workflow, ...] = ()) -> dict[str, A
 
 def _parts(workflow: Workflow) -> list[Workflow]:
     """Its declared parts or, for a plain function, the workflows that its code names."""
-    if workflow.parts:
+    if workflow.parts or not workflow._is_function:
         return list(workflow.parts)
     fn = workflow._fn
     codes, names = [getattr(fn, "__code__", None)], []
@@ -42,8 +42,9 @@ def _parts(workflow: Workflow) -> list[Workflow]:
             values.append(cell.cell_contents)
         except ValueError:  # not assigned yet
             continue
-    found = {v.name: v for v in values if any(c.__name__ == "Workflow" for c in type(v).__mro__)}
-    return list(found.values())
+    workflows = [v for v in values if any(c.__name__ == "Workflow" for c in type(v).__mro__)]
+    # Its own name among them is most often that of an attribute, as in `client.refund(...)`.
+    return list({v.name: v for v in workflows if v is not workflow}.values())
 
 
 def mermaid(workflow: Workflow) -> str:

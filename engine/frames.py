@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 from .caller import Caller
 from .codec import Json, Types, decode, encode, fingerprint
 from .errors import CheckpointUnreadable, UsageError, WorkflowChanged
-from .journal import STATE, Entry, Record, written_order
+from .journal import Entry, Record, written_order
 from .scheduler import Fork, Strand
 
 if TYPE_CHECKING:
@@ -30,9 +31,10 @@ class Turn:
         self.seed: str = entry.record.get("seed", seed)
         self.caller = load_caller(entry.record["caller"])
 
-    def mint(self, *parts: str) -> str:
-        text = "\0".join((self.seed, *parts))
-        return blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
+
+def mint(seed: str, *parts: str) -> str:
+    text = "\0".join((seed, *parts))
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=12).hexdigest()
 
 
 def dump_caller(caller: Caller) -> Record:
@@ -40,7 +42,12 @@ def dump_caller(caller: Caller) -> Record:
 
 
 def load_caller(record: Record) -> Caller:
-    return Caller(record["tenant"], record["user"], record["roles"])
+    return _caller(record["tenant"], record["user"], *record["roles"])
+
+
+@lru_cache(1024)
+def _caller(tenant: str, user: str | None, *roles: str) -> Caller:
+    return Caller(tenant, user, roles)
 
 
 class Frame:
@@ -104,13 +111,26 @@ class Frame:
         if "held" not in self.entry.record:
             self.run.journal.amend(self.entry, held=True)
 
+    def displacements(self, key: str) -> list[str]:
+        """Each time that another call gave way to the one at `key`, or to one that encloses it.
+
+        The two have one address, and must not have one idempotency key.
+        """
+        found: list[str] = []
+        frame: Frame | None = self
+        while frame is not None:
+            found += [str(frame.depth)] * frame.entry.record.get("displaced", ()).count(key)
+            frame, key = frame.parent, frame.entry.key
+        return found
+
     def new_scope(self) -> Scope:
         if self.entry.children and self.run.scheduler.replaying:
             self.unstarted = {}
             self.unclaimed = {
                 key
                 for key, entry in self.entry.children.items()
-                if not key.startswith(STATE) and "tentative" not in entry.record
+                if entry.record["kind"] not in ("value", "retry")
+                and "tentative" not in entry.record
             }
             self.run.replayed.append(self)
         restarts = self.entry.record.get("restarts")
@@ -183,7 +203,7 @@ class Scope:
         """The entry of this call, if it has been made before. Any other call there ends the run."""
         book = self.book
         entry = book.entry.children.get(key)
-        if entry is None:
+        if entry is None or entry.record["kind"] == "retry":
             return None
         if book.unclaimed:
             book.unclaimed.discard(key)
@@ -195,6 +215,7 @@ class Scope:
             return entry
         if "tentative" in record:
             journal.remove(entry)
+            journal.amend(book.entry, displaced=[*book.entry.record.get("displaced", ()), key])
             return None
         now = f"makes {describe(kind, name)}"
         if alike:

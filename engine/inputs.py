@@ -42,9 +42,13 @@ def as_messages(value: Any) -> list[Message] | None:
     return None
 
 
+def text_of(messages: Sequence[Message]) -> str:
+    return "\n".join([message.text for message in messages])
+
+
 def _to_text(value: Any) -> Any:
     messages = None if isinstance(value, str) else as_messages(value)
-    return value if messages is None else "\n".join(m.text for m in messages)
+    return value if messages is None else text_of(messages)
 
 
 def _to_messages(value: Any) -> Any:
@@ -83,11 +87,13 @@ def _each(convert: Callable[[Any], Any], value: Any) -> Any:
     return [convert(item) for item in value] if isinstance(value, list) else value
 
 
-def input_from(messages: list[Message], annotation: Any) -> Any:
-    """A served workflow's input, as its parameter picks it: messages, text, or parsed JSON."""
+def reader(annotation: Any) -> Callable[[Sequence[Message]], Any]:
+    """What makes a served workflow's input, as its parameter picks: messages, text, or JSON."""
     kinds = alternatives(annotation)
     if any(is_text(kind) and kind is not str for kind in kinds):
-        return messages
-    text = _to_text(messages)
-    as_typed = any(kind in (str, Any, object) for kind in kinds)
-    return None if kinds == (NoneType,) else text if as_typed else parse_input(text, annotation)
+        return list
+    if kinds == (NoneType,):
+        return lambda messages: None
+    if any(kind in (str, Any, object) for kind in kinds):
+        return text_of
+    return lambda messages: parse_input(text_of(messages), annotation)

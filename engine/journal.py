@@ -83,6 +83,14 @@ class Journal:
             if not (keep_state and child.key.startswith(STATE)):
                 self.remove(child)
 
+    def release(self) -> None:
+        """Take the tree apart, leaving its rows."""
+        entries = [self.root]
+        for entry in entries:
+            if entry.children:
+                entries += entry.children.values()
+                entry.children.clear()
+
     @property
     def changed(self) -> bool:
         return bool(self._touched)

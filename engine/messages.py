@@ -49,6 +49,8 @@ class ToolCall:
     """JSON text, exactly as the model wrote it."""
     client: bool = False
     """The client declared this tool, and runs it."""
+    memo: str = field(default="", repr=False)
+    """What the model needs back with this call, such as its encrypted reasoning. Opaque."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +71,7 @@ _PARTS: dict[str, type[Part]] = {
     "tool_result": ToolResult,
 }
 _PART_NAMES = {kind: name for name, kind in _PARTS.items()}
+_WORDS = (Text, Declined)
 _ROLES = ("user", "assistant", "system", "tool")
 
 
@@ -112,15 +115,19 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "".join([part.text for part in self.content if isinstance(part, Text | Declined)])
+        return "".join([part.text for part in self.content if isinstance(part, _WORDS)])
 
 
 def _parts(content: Iterable[Part | str]) -> tuple[Part, ...]:
-    parts = tuple(Text(part) if isinstance(part, str) else part for part in content)
-    for part in parts:
-        if not isinstance(part, Part):
+    parts: list[Part] = []
+    for part in content:
+        if isinstance(part, Part):
+            parts.append(part)
+        elif isinstance(part, str):
+            parts.append(Text(part))
+        else:
             raise TypeError(f"A message holds text and content parts, not {type(part).__name__}.")
-    return parts
+    return tuple(parts)
 
 
 def dump_message(message: Message) -> dict[str, Any]:
@@ -143,7 +150,7 @@ def _dump(part: Part) -> dict[str, Any]:
 def load_message(data: dict[str, Any], position: int = -1) -> Message:
     """The inverse of `dump_message`. Bad data raises KeyError, TypeError or ValueError."""
     content = [
-        part
+        Text(part)
         if isinstance(part, str)
         else _PARTS[part["type"]](**{k: v for k, v in part.items() if k != "type"})
         for part in data["content"]

@@ -25,6 +25,7 @@ from .codec import Json
 from .errors import CheckpointUnreadable, InvalidAnswer, PublicError, Refusal, WorkflowChanged, clip
 from .events import Event
 from .frames import Frame
+from .inputs import text_of
 from .journal import Entry, Journal, is_open, written_order
 from .messages import Message, OpenTranscript
 from .requests import Pending
@@ -40,7 +41,7 @@ __all__ = ["Catalog", "Input", "Run", "as_answer"]
 
 def as_answer(messages: Sequence[Message], pending: Pending) -> Any:
     """A plain user message, in the form in which it answers a request."""
-    text = Typed("\n".join(message.text for message in messages))
+    text = Typed(text_of(messages))
     wants_messages = pending.answer_type in (list[Message], list[Message] | None)
     return list(messages) if wants_messages else text
 
@@ -69,7 +70,7 @@ class Run:
         """Gets each event in the same instant in which the journal records its cause."""
         self.on_commit: Callable[[], Awaitable[None]] | None = None
         """Returns once all that `journal.drain()` would now give is durable."""
-        self.route: Callable[[list[Pending]], Pending | None] = lambda pending: None
+        self.route: Callable[[list[Pending]], Pending | None] | None = None
         """Picks the request, if any, that a message answers when it came along with answers."""
         self.intercept: Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         """Gets a description of each step and the means to perform it, and gives its result."""
@@ -143,8 +144,10 @@ class Run:
             for id, ask in self.asks.items()
             if id in answers or id in self._withdrawing or _is_due(ask, now)
         ]
-        if input is not None:
+        if input is not None and settling:
             self.turns.queue(input, check=not answers)
+        elif input is not None:
+            self.turns.begin(input)
         for ask in sorted(settling, key=_order):
             id = ask.entry.record["id"]
             if id in answers:
@@ -153,8 +156,6 @@ class Run:
                 ask.settle("withdrawn" if id in self._withdrawing else "timed_out")
             self.turns.wake(ask.scope.book)
         self._withdrawing = ()
-        if input is not None and not settling:
-            self.turns.begin_queued()
 
     async def finish(self) -> Result:
         await self._go_on()
@@ -178,7 +179,14 @@ class Run:
         return Halt() if self.scheduler.replaying else self.scheduler.halt(None)
 
     async def close(self) -> None:
+        """End it for good. Its checkpoint, and the changes not yet drained, can still be read."""
         await self.scheduler.close()
+        # Each cycle of references is cut, so that a run is freed at once and not by the collector.
+        self.emit = self.on_commit = self.intercept = self.route = None
+        self.asks, self.replayed = {}, []
+        self.scheduler.root.release()
+        self.turns.release()
+        self.journal.release()
 
     def checkpoint(self) -> Checkpoint:
         return assemble(dict(self.journal.rows), self.transcript.upto(len(self.transcript)))
@@ -187,6 +195,7 @@ class Run:
         turns = self.turns.to_replay()
         self.asks, self.replayed, self._mismatched = {}, [], None
         if self.scheduler.over:
+            self.scheduler.root.release()
             self.scheduler = Scheduler(self.turns, replaying=False)
         if not turns:
             return
@@ -210,7 +219,7 @@ class Run:
 
     def _take_queued(self) -> None:
         messages = self.turns.queued_messages()
-        if messages and (asked := self.route(self.pending)):
+        if messages and self.route and (asked := self.route(self.pending)):
             try:
                 answers = self.read({asked.id: as_answer(messages, asked)})
             except InvalidAnswer:
@@ -245,8 +254,8 @@ class Run:
                 raise self.stop(PublicError(message))
 
     def emit_from_step(self, event: Event) -> None:
-        if self.emit is not None and threading.get_ident() != self._thread:
-            self._loop.call_soon_threadsafe(self.emit, event)
+        if threading.get_ident() != self._thread:
+            self._loop.call_soon_threadsafe(self.emit_from_step, event)
         elif self.emit is not None:
             self.emit(event)
 

@@ -131,14 +131,23 @@ class Fork:
             await self.close()
 
     async def close(self) -> None:
-        begun = [task for task in self._tasks if task in self.scheduler.strands]
-        for task, strand in self._tasks.items():
+        begun = []
+        for task, strand in list(self._tasks.items()):
             strand.closed = True
             task.cancel()
+            if task in self.scheduler.strands:
+                begun.append(task)
+            else:
+                del self._tasks[task]
         if begun:
             await asyncio.sleep(0)  # all that most of them need, and cheaper than to wait
             if left := [task for task in begun if not task.done()]:
                 await asyncio.wait(left)
+
+    def release(self) -> None:
+        """Once the root is closed, let go of whatever refers back to it."""
+        self.asks = []
+        vars(self).pop("scheduler", None)
 
     def hold(self) -> None:
         self._held += 1
@@ -298,7 +307,8 @@ class Scheduler:
     async def close(self) -> None:
         self.over = True
         made, self._made = self._made, []
-        if self.strands:  # in a run that came to its end, a forgotten `await` gets its warning
+        # In a run that came to its end, a forgotten `await` gets its warning.
+        if self.strands or self.error is not None:
             for call in _unbegun(made):
                 call.close()
         await self.root.close()

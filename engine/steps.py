@@ -17,7 +17,7 @@ from .blame import blame
 from .codec import annotations_of, rebuild_failure, record_failure
 from .errors import CheckpointUnreadable, UsageError
 from .events import Phase, StepEvent
-from .frames import Scope, begin
+from .frames import Scope, begin, mint
 from .journal import Entry
 from .scheduler import Halt, Strand, is_cancelling
 
@@ -52,7 +52,7 @@ def step_key() -> str:
     step = running_step.get()
     if step is None:
         raise UsageError("step_key() works only inside a function that ctx.step is running.")
-    return step.scope.book.turn.mint(step.address, step.name)
+    return mint(step.seed, step.address, step.name, *step.scope.book.displacements(step.key))
 
 
 def seconds(value: Seconds | None, what: str) -> float | None:
@@ -97,6 +97,13 @@ class Step:
         self.print = self._fingerprint(bound)
         self.entry = scope.recorded(key, self.kind, self.name, self.print)
 
+    @property
+    def seed(self) -> str:
+        """That of its first attempt, even if the turn has paused since that failed."""
+        book = self.scope.book
+        entry = book.entry.children.get(self.key)
+        return book.turn.seed if entry is None else entry.record.get("seed", book.turn.seed)
+
     def _fingerprint(self, values: list[Any]) -> str:
         if not values:
             return ""
@@ -121,7 +128,7 @@ class Step:
             error = rebuild_failure(entry.record["error"], frame.types, frame.run.transcript)
         except CheckpointUnreadable as unreadable:
             raise frame.run.refuse(frame, unreadable) from None
-        forget = partial(frame.run.journal.remove, entry)
+        forget = partial(frame.run.journal.put, entry, {"kind": "retry", "seed": self.seed})
         raise blame(error, strand, forget, source=True) from cause
 
     async def _perform(self, strand: Strand) -> tuple[Entry, Exception | None]:
@@ -144,7 +151,10 @@ class Step:
                 raise Halt from error
             cause = error
             self.give_up(retried=False)
-            outcome = {"error": record_failure(error, frame.types, run.transcript)}
+            outcome = {
+                "error": record_failure(error, frame.types, run.transcript),
+                "seed": self.seed,
+            }
         except asyncio.CancelledError:
             if not strand.over:
                 self.give_up(retried=False)

@@ -17,8 +17,8 @@ from .codec import encode
 from .context import as_reply
 from .errors import CheckpointUnreadable, RequestWithdrawn, WorkflowChanged
 from .frames import Frame, Turn, dump_caller
-from .inputs import as_messages, input_from
-from .journal import Entry, Record, is_open, written_order
+from .inputs import as_messages
+from .journal import Entry, Record, is_open
 from .messages import Message, dump_message, load_message
 from .scheduler import Strand
 from .speech import Speech
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 _COUNT, _QUEUED = "turns", "input"
+_NOTHING_QUEUED: Record = {"history": (), "messages": ()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,9 +51,12 @@ class Turns:
         self._journal = run.journal
         self.errors: list[Exception] = []
 
+    def release(self) -> None:
+        vars(self).pop("_run", None)
+
     def _entries(self) -> list[Entry]:
         turns = [e for e in self._journal.root.children.values() if e.record["kind"] == "turn"]
-        return sorted(turns, key=lambda entry: written_order(entry.key)) if turns[1:] else turns
+        return sorted(turns, key=lambda entry: int(entry.key)) if len(turns) > 1 else turns
 
     def open_ids(self, turn: Entry) -> set[str]:
         below = f"{turn.address}/"
@@ -99,6 +103,8 @@ class Turns:
     def parked(self) -> list[OpenAsk]:
         """The requests of the turns that are paused, whether or not they got to park again."""
         run, rows = self._run, self._journal.rows
+        if not run.asks and not run.scheduler.root.asks:
+            return []
         asks = {ask.entry.address: ask for ask in (*run.asks.values(), *run.scheduler.root.asks)}
         paused = {turn.key for turn in self._entries() if turn.record["status"] == "paused"}
         return [ask for at, ask in asks.items() if at in rows and at.partition("/")[0] in paused]
@@ -112,8 +118,8 @@ class Turns:
     def queue(self, input: Input, *, check: bool) -> None:
         run = self._run
         if check and input.value is None:
-            input_from(list(input.messages), run.workflow.input_type)
-        earlier = self.queued.record if self.queued else {"history": [], "messages": []}
+            run.workflow._read_input(input.messages)
+        earlier = self.queued.record if self.queued else _NOTHING_QUEUED
         record: Record = {
             "kind": "input",
             "seed": run.seed,
@@ -140,26 +146,39 @@ class Turns:
         assert self.queued is not None
         self._journal.remove(self.queued)
 
+    def begin(self, input: Input) -> None:
+        """Begin a turn now. Input that an interrupted run left waiting goes before it."""
+        run = self._run
+        if self.queued is not None:
+            self.queue(input, check=True)
+            return self.begin_queued()
+        record: Record = {"seed": run.seed, "caller": dump_caller(run.caller)}
+        if input.value is not None:
+            record["value"] = self._encode(input.value[0])
+        self._begin(input.history, input.messages, record)
+
     def begin_queued(self) -> None:
         assert self.queued is not None
-        run, root, queued = self._run, self._journal.root, self.queued.record
-        for message in self.queued_messages("history"):
-            run.transcript.add(message, message.author, message.role == "assistant", "")
-        new = [run.transcript.add(m, m.author, False, "") for m in self.queued_messages()]
-        if "value" in queued:
-            value = queued["value"]
-        else:
-            value = self._encode(input_from(new, run.workflow.input_type))
-        count = root.children[_COUNT].record["count"] + 1 if _COUNT in root.children else 1
+        self._begin(self.queued_messages("history"), self.queued_messages(), self.queued.record)
         self.drop_queued()
+
+    def _begin(
+        self, history: Sequence[Message], messages: Sequence[Message], given: Record
+    ) -> None:
+        run, root = self._run, self._journal.root
+        for message in history:
+            run.transcript.add(message, message.author, message.role == "assistant", "")
+        new = [run.transcript.add(message, message.author, False, "") for message in messages]
+        value = given["value"] if "value" in given else self._encode(run.workflow._read_input(new))
+        count = root.children[_COUNT].record["count"] + 1 if _COUNT in root.children else 1
         self._journal.add(root, _COUNT, {"kind": "turns", "count": count})
         record = {
             "kind": "turn",
             "name": run.workflow.name,
             "version": run.workflow.version,
             "status": "running",
-            "seed": queued["seed"],
-            "caller": queued["caller"],
+            "seed": given["seed"],
+            "caller": given["caller"],
             "input": value,
         }
         entry = self._journal.add(root, str(count), record)

@@ -6,19 +6,20 @@ import asyncio
 import inspect
 import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypedDict, Unpack, overload
 
 from .caller import Caller
-from .checkpoint import Checkpoint
+from .checkpoint import Checkpoint, rows_of
 from .codec import Types, annotations_of
 from .context import Context, Notify
 from .diagram import Edge, mermaid
 from .events import Event, StatusEvent
 from .frames import Frame
-from .inputs import adapter
+from .inputs import adapter, reader
+from .messages import Message
 from .result import Result
 from .run import Catalog, Input, Run
 from .scheduler import Strand
@@ -28,6 +29,7 @@ Body = Callable[..., Awaitable[Any]]
 Allow = Iterable[Any] | Mapping[str, type]
 
 NO_INPUT: Any = object()
+_ANYONE = Caller()
 _CALLERS_KEPT = 64
 
 
@@ -115,6 +117,10 @@ class Workflow:
     @cached_property
     def _adapt(self) -> Callable[[Any], Any] | None:
         return adapter(self.input_type)
+
+    @cached_property
+    def _read_input(self) -> Callable[[Sequence[Message]], Any]:
+        return reader(self.input_type)
 
     def _types_within(self, outer: Types) -> Types:
         try:
@@ -228,14 +234,15 @@ async def drive(
         raise TypeError("answers= takes a mapping from the id of each request to its answer.")
     ids = options.get("withdraw", ())
     withdraw = [ids] if isinstance(ids, str) else list(ids)
-    if input is NO_INPUT and checkpoint is None and not answers and not withdraw:
+    checkpoint = checkpoint or Checkpoint()
+    if input is NO_INPUT and not (rows_of(checkpoint) or answers or withdraw):
         input = None
     catalog = Catalog([top, *options.get("versions", ())])
     run = Run(
         catalog.latest(top.name) or top,
-        checkpoint or Checkpoint(),
+        checkpoint,
         catalog,
-        caller=options.get("caller", Caller()),
+        caller=options.get("caller", _ANYONE),
         deps=options.get("deps"),
         options=options.get("options", {}),
         seed=str(options["seed"]) if "seed" in options else None,

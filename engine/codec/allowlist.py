@@ -330,7 +330,9 @@ class Scope:
 
     def _meet(self, classes: Iterable[type]) -> None:
         for layer in self._layers:
-            layer.met.update(classes)
+            for cls in classes:
+                if cls not in layer.met:
+                    layer.met.add(cls)
 
     def _refresh(self) -> None:
         for layer in self._layers:

@@ -34,15 +34,9 @@ def _reachable(starts: Iterable[Node], avoiding: Node | None = None) -> set[Node
 
 
 def _tie(name: str, join: Join, nodes: list[Node], before: dict[Node, list[Node]]) -> None:
-    """Find the last node that every way to the join's sources passes, and check each branch."""
-    start, sources = nodes[0], set(join.sources)
-    # Only a node with several ways out can be the fork. The nearest one cuts off the least.
-    forks = [node for node in nodes if len(node.successors()) > 1 or node is start]
-    open_without = {node: _reachable([start], avoiding=node) for node in forks}
-    fork = max(
-        (node for node in forks if sources.isdisjoint(open_without[node])),
-        key=lambda node: len(open_without[node]),
-    )
+    """Find the join's fork, and check each branch."""
+    sources = set(join.sources)
+    fork = _fork_of(sources, nodes) if join.sources[1:] else _lone_fork(join.sources[0], before)
     starves = f"In graph {name}, the join into {join.target.name} could starve"
     if again := sources & _reachable([join.target], avoiding=fork):
         first = min(node.name for node in again)
@@ -59,6 +53,29 @@ def _tie(name: str, join: Join, nodes: list[Node], before: dict[Node, list[Node]
         for successor in bound & successors:
             join.leads_to.setdefault(successor, set()).add(slot)
     fork.forks.append(join)
+
+
+def _fork_of(sources: set[Node], nodes: list[Node]) -> Node:
+    """The last node that every way to these sources passes."""
+    # Only a node with several ways out can be the fork. The nearest one cuts off the least.
+    forks = [node for node in nodes if len(node.successors()) > 1 or node.index == 0]
+    open_without = {node: _reachable(nodes[:1], avoiding=node) for node in forks}
+    return max(
+        (node for node in forks if sources.isdisjoint(open_without[node])),
+        key=lambda node: len(open_without[node]),
+    )
+
+
+def _lone_fork(source: Node, before: dict[Node, list[Node]]) -> Node:
+    """A join of one waits for no sibling: its source is its fork, unless a pick may skip that."""
+    node = source
+    while node.index and len(before[node]) == 1:
+        node = before[node][0]
+        if node.feeds or len(node.successors()) > 1:
+            break
+        if node.routes[0].kind == "pick":
+            return node
+    return source
 
 
 def _bound_for(source: Node, fork: Node, before: dict[Node, list[Node]]) -> set[Node]:

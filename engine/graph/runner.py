@@ -181,7 +181,7 @@ class _GraphRun:
             try:
                 while successors := await self._advance(worker, entry):
                     entry = successors[0]
-                    fork.spawn(successors[1:])
+                    worker.fork.spawn(successors[1:])
             except Exception:
                 failed[first] = entry.key
                 raise

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from .engine import (
@@ -25,6 +26,7 @@ from .engine import (
 )
 from .engine.errors import Refusal
 from .engine.run import Run
+from .engine.scheduler import Halt
 from .engine.workflow import NO_INPUT, RunOptions, drive
 from .orchestrations.scripted import ScriptedModel
 
@@ -153,7 +155,7 @@ async def _restored(workflow: Workflow, leg: _Leg, checkpoint: Checkpoint, steps
                 outputs.extend(run.outputs)
                 raise _Crash
 
-        run.emit, run.on_commit, run.intercept = events.append, crash, steps.play
+        run.emit, run.on_commit, run.intercept = events.append, crash, partial(steps.play, run)
 
     while True:
         options["checkpoint"] = Checkpoint.loads(checkpoint.dumps())
@@ -190,7 +192,7 @@ class _Steps:
             raise error
         return result
 
-    async def play(self, call: str, perform: Callable[[], Awaitable[Any]]) -> Any:
+    async def play(self, run: Run, call: str, perform: Callable[[], Awaitable[Any]]) -> Any:
         if not self.outcomes.get(call):
             again = "again after its commit" if call in self.outcomes else "only after a restore"
             raise _Stray(f"{call} would run {again}.")
@@ -200,6 +202,8 @@ class _Steps:
             if self.played >= rank and (spin >= 20 or not waited):
                 break
             await asyncio.sleep(0)
+        if run.scheduler.over:  # it crashed meanwhile, so this outcome is the next run's
+            raise Halt
         del self.outcomes[call][0]
         self.played += 1
         if error is not None:
