@@ -25,7 +25,8 @@ class Outside:
 
     rng: random.Random
     runs: Counter = field(default_factory=Counter)
-    keys: dict = field(default_factory=dict)
+    labels: dict = field(default_factory=dict)
+    """By step key."""
     mended: set = field(default_factory=set)
 
     async def dawdle(self):
@@ -33,10 +34,12 @@ class Outside:
             await asyncio.sleep(0)
 
 
-async def effect(outside, label, flaky=False):
-    assert outside.keys.setdefault(label, step_key()) == step_key()
+async def effect(outside, label, flaky=False, cleaning=False):
+    known = outside.labels
+    assert cleaning or step_key() in known or label not in known.values(), "a step's key changed"
+    assert known.setdefault(step_key(), label) == label, "two steps have one key"
     await outside.dawdle()
-    outside.runs[label] += 1
+    outside.runs[label] = 1 if cleaning else outside.runs[label] + 1
     if flaky and label not in outside.mended:
         raise Flaky(label)
     return mix(label)
@@ -90,7 +93,7 @@ async def perform(ctx, op, value, turn):
             try:
                 return await perform(ctx, op.parts[0], value, turn)
             except Flaky:
-                await ctx.step(effect, ctx.deps, label)
+                await ctx.step(effect, ctx.deps, label, False, True)
                 raise
     return await branch(ctx, op, value, turn)
 

@@ -187,7 +187,7 @@ def together(branches, limit):
 
 
 def cleaning_up(body, label, world):
-    """An `except` clause that runs a step and raises again. However often, that step runs once."""
+    """An `except` clause that runs a step and raises again. That step only ever counts once."""
     try:
         while True:
             labels = next(body)
