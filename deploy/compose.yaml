@@ -9,7 +9,7 @@ x-replica: &replica
     REJOINDER_API_KEYS: ${REJOINDER_API_KEYS:?set it to tenant:key}
     # No replica publishes a port, so every request comes through nginx.
     REJOINDER_TRUSTED_PROXIES: "*"
-    REJOINDER_DRAIN_SECONDS: "20"
+    REJOINDER_DRAIN_SECONDS: "10"
     OPENAI_API_KEY:
     OPENAI_BASE_URL:
   networks: [front, store]

@@ -13,7 +13,7 @@ spec:
       automountServiceAccountToken: false
       # Or the Service would set REJOINDER_* variables of its own.
       enableServiceLinks: false
-      # Longer than the preStop pause and the drain together.
+      # Longer than the preStop pause, twice the drain time and 8 s for the last writes and replies.
       terminationGracePeriodSeconds: 35
       securityContext:
         runAsNonRoot: true
@@ -36,7 +36,7 @@ spec:
               containerPort: 8000
           env:
             - name: REJOINDER_DRAIN_SECONDS
-              value: "20"
+              value: "10"
           envFrom:
             # REJOINDER_STORE, REJOINDER_API_KEYS and any OPENAI_* variables.
             - secretRef:
@@ -61,7 +61,7 @@ spec:
                 command: [sleep, "5"]
           resources:
             requests: { cpu: 500m, memory: 256Mi }
-            limits: { memory: 1Gi }
+            limits: { memory: 2Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -34,8 +34,9 @@ _ATTEMPTS_WITH_PROGRESS = 10
 
 def is_orphan(replica: Replica, lease: Lease) -> bool:
     """Whether a turn that does not run in this process is free to be taken."""
-    store = replica.store
-    return lease.owner is None or not store.shared or lease.until <= store.now()
+    if lease.owner is None or lease.until <= replica.store.now():
+        return True
+    return not replica.store.shared and lease.owner != replica.name  # an earlier process's
 
 
 async def read_unfinished(
@@ -80,7 +81,6 @@ async def take_over(
 
     crashed, until = lease.owner is not None, replica.store.now() + replica.settings.lease_seconds
     mine = replace(lease, owner=replica.name, until=until, writes=lease.writes + 1)
-    mine.attempt += crashed
     name, stored = fields.LEASE + response.id.own, dump(mine)
     claim = Write({name: unfinished.stored_lease}, {name: stored}, proof=name)
     claim.hints = [hints.turn(response, until)]
@@ -93,15 +93,19 @@ async def take_over(
     traceparent = next((commit.get("traceparent") for commit in unfinished.commits), None)
     turn = Turn(replica, response, run, parent, base, traceparent)
     turn.recorder.recover(unfinished.commits, lease.cursor)
+    # The attempt is counted by the turn's first write. A store that applies claims but cannot
+    # confirm them would otherwise use up all attempts with nothing having run.
+    fence = Fence(replica, response, taken=(mine, stored))
+    fence.attempt += crashed
     about = {"response_id": response.id.response, "tenant": response.tenant}
     if error is not None:
         log.error("A turn cannot be taken up again: %s", error, extra=about)
     elif crashed and not doomed:
         replica.metrics.takeover(response.agent)
-        turn.recorder.note("attempt", response.agent, "", mine.attempt)
+        turn.recorder.note("attempt", response.agent, "", fence.attempt)
         log.warning("Took over a turn whose process had died or frozen.", extra=about)
     doom = interrupted(checkpoint, parent, error) if doomed else None
-    turn.start(Fence(replica, response, taken=(mine, stored)), doom=doom)
+    turn.start(fence, doom=doom)
     return True
 
 
@@ -145,26 +149,30 @@ def _given_up(replica: Replica, unfinished: Unfinished) -> PublicError | None:
     )
 
 
-async def cancel(replica: Replica, response: Response) -> Response:
-    """Stop a response wherever it runs, and return it as it ended.
-
-    The flag is among the guards of its owner's every write, and a write clears each step.
-    """
-    if not response.running:
-        return response
+async def order_to_stop(replica: Replica, response: Response) -> None:
+    """Set a flag that guards the owner's every write, and so every step; then tell the owner."""
     own, store = response.id.own, replica.store
     flag = Write({fields.LEASE + own: Expect.PRESENT}, {fields.CANCEL + own: fields.FLAG})
     flag.proof = fields.CANCEL + own  # whoever set it, it is set
-    await store.write(response.key, flag)
+    if not await store.write(response.key, flag):
+        return
     if (turn := replica.turns.get(response.id)) is not None:
         turn.cancel()
     elif unfinished := await replica.ledger.unfinished(response.tenant, response.id):
-        if (owner := unfinished.lease.owner) is None or is_orphan(replica, unfinished.lease):
+        owner = unfinished.lease.owner
+        if owner is None or owner == replica.name or is_orphan(replica, unfinished.lease):
             await take_over(replica, unfinished)
         else:
             index, lapses = fields.cancels(owner), store.now() + replica.settings.lease_seconds
             clear = Hint(fields.EXPIRY, hints.member("cancel", index), lapses)
             await store.hint([Hint(index, response.id.response, lapses), clear])
+
+
+async def cancel(replica: Replica, response: Response) -> Response:
+    """Stop a response wherever it runs, and return it as it ended."""
+    if not response.running:
+        return response
+    await order_to_stop(replica, response)
     link = await ended(replica, response.tenant, response.id, replica.settings.lease_seconds + 5)
     if link is None:
         return replace(response, status="cancelled")  # it was not to be stored

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from rejoinder.engine.catalog import Catalog
 from ..auth import Auth
 from ..ledger.checkpoints import Checkpoints
 from ..ledger.reader import Ledger
+from ..ledger.records import Response
 from ..protocol import ids
 from ..settings import Settings
 from ..stores import Hint, Store
@@ -55,6 +57,8 @@ class Replica:
         """Index entries that are no longer needed, which the sweeper removes in batches."""
         self.declined: dict[str, float] = {}
         """What is due but cannot be served here, and when to look at each again."""
+        self.refused: deque[Response] = deque()
+        """Turns whose client was told that admission failed, though the store may have them."""
         self._tasks: set[asyncio.Task[None]] = set()
 
     def answerer(self, caller: Caller) -> Caller | None:

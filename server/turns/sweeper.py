@@ -7,6 +7,7 @@ import math
 import random
 from collections.abc import Awaitable, Callable
 from functools import partial
+from itertools import islice
 
 from rejoinder.engine.errors import Refusal, VersionMissing
 
@@ -18,7 +19,7 @@ from ..stores import Hint, StoreUnavailable
 from .expiry import expire
 from .lease import grace
 from .outside import time_out
-from .recovery import is_orphan, read_unfinished, take_over
+from .recovery import is_orphan, order_to_stop, read_unfinished, take_over
 from .replica import Replica, log
 
 _EVERY = 0.2
@@ -59,6 +60,7 @@ class Sweeper:
 
     async def _round(self, number: int) -> None:
         replica, store, now = self._replica, self._store, self._store.now()
+        await self._cancel_refused()
         await self.remove_stale()
         if replica.turns and store.shared:
             await self._cancel_flagged()
@@ -79,6 +81,17 @@ class Sweeper:
             except StoreUnavailable:
                 stale.setdefault(index, set()).update(members)
                 raise
+
+    async def _cancel_refused(self) -> None:
+        """Their clients will send them again, so any that the store did admit must not run."""
+        refused = self._replica.refused
+        while batch := list(islice(refused, _PAGE)):
+            try:
+                await asyncio.gather(*(order_to_stop(self._replica, each) for each in batch))
+            except Refusal as error:
+                log.error("A stored turn cannot be read: %s", error)
+            for _ in batch:
+                refused.popleft()
 
     async def _cancel_flagged(self) -> None:
         index = fields.cancels(self._replica.name)

@@ -124,8 +124,13 @@ class Turn:
                 await self.write(release=True)
             else:
                 ended = await self._end(outcome)
-        except (Conflict, StoreUnavailable) as error:
+        except Conflict as conflict:
+            self._admit(conflict)
+        except StoreUnavailable as error:
             self._admit(error)
+            # Those at the start of an outage are the ones that may have reached the store.
+            if not self._can_be_joined() and len(replica.refused) < replica.settings.max_turns:
+                replica.refused.append(response)
         except LeaseLost:
             log.warning("The turn was taken over or deleted, and commits nothing more here.")
             self._admit(None)
@@ -138,13 +143,15 @@ class Turn:
 
     async def _play(self) -> Outcome | None:
         """Run the workflow. None means that the turn goes on elsewhere."""
-        run = self.run
+        run, wait = self.run, 0 if self.response.background else _ADMIT_AFTER
+        if self._taken and not self._leaving:
+            await self.write()  # before any of its code runs, so that a crash in that is counted
+            wait = self.replica.settings.lease_seconds / 3
         try:
             if self._leaving:
                 raise _HandOver
-            wait = 0 if self._taken or self.response.background else _ADMIT_AFTER
             self._timer = asyncio.get_running_loop().call_later(wait, self._tick)
-            if self._taken:  # replayed only now, so that a crash in the replay is counted
+            if self._taken:
                 await run.restore()
                 run.accept({})
             result = await run.finish()
@@ -217,6 +224,12 @@ class Turn:
     def _admit(self, obstacle: Exception | None) -> None:
         if not self.admitted.done():
             self.admitted.set_result(obstacle)
+
+    def _can_be_joined(self) -> bool:
+        """Whether the same request again would find this turn, rather than begin another."""
+        response, parent = self.response, self._parent
+        continues_once = parent is not None and (parent.held or parent.broken)
+        return continues_once or response.claim is not None or response.by is not None
 
     def _show(self, events: bytes, position: int, answers: list[dict[str, object]]) -> None:
         """Make known what has just been committed."""

@@ -64,7 +64,7 @@ def test_the_kubernetes_objects_refer_to_each_other():
     assert environment.keys() <= VARIABLES
     pause = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
     drain = int(environment["REJOINDER_DRAIN_SECONDS"])
-    assert pause + drain < pod["spec"]["terminationGracePeriodSeconds"]
+    assert pause + 2 * drain + 8 < pod["spec"]["terminationGracePeriodSeconds"]
 
 
 @pytest.mark.parametrize("variables", [{}, {"REJOINDER_STORE": " "}])

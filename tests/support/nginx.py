@@ -11,9 +11,12 @@ from .processes import ROOT, Process, free_port, require_program
 
 
 class Nginx(Process):
-    """Only the addresses and the scratch folder differ from the deployed file."""
+    """Only the addresses and the scratch folder differ from the deployed file.
 
-    def __init__(self, folder: Path, upstream_ports: Sequence[int]) -> None:
+    `without` names a directive to leave at nginx's default.
+    """
+
+    def __init__(self, folder: Path, upstream_ports: Sequence[int], without: str = "") -> None:
         port, file = free_port(), folder / "nginx.conf"
         # Under root the workers would be `nobody`, who cannot enter a test's folder.
         settings = "daemon off; user root;" if os.geteuid() == 0 else "daemon off;"
@@ -29,6 +32,7 @@ class Nginx(Process):
             (r"/tmp/", f"{folder}/"),
             (r"listen 8080;", f"listen 127.0.0.1:{port};"),
             (r"server replica-1:8000(.*\n)\s*server replica-2:8000\1", servers),
+            *([(f"{without} .*;", "")] if without else []),
         ]:
             config, changes = re.subn(pattern, replacement, config)
             assert changes, f"deploy/nginx.conf no longer matches {pattern}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -18,10 +19,29 @@ class LossyProxy:
         self.lost = 0
         self._upstream_port = upstream_port
         self._marker: bytes | None = None
+        self._until: Callable[[], object] = lambda: True
+        self._seen: set[bytes] | None = None
         self._relays: list[asyncio.Task[None]] = []
 
-    def lose_reply_to(self, marker: bytes) -> None:
-        self._marker = marker
+    def lose_reply_to(self, marker: bytes, until: Callable[[], object] = lambda: True) -> None:
+        """The connection stays silent, and is cut only once `until` holds."""
+        self._marker, self._until = marker, until
+
+    def lose_replies_to(self, marker: bytes) -> None:
+        """From now on, to every request that holds `marker`, but not to its repetition."""
+        self._marker, self._seen = marker, set()
+
+    def _dooms(self, data: bytes) -> bool:
+        if self._marker is None or self._marker not in data:
+            return False
+        if self._seen is None:
+            self._marker = None
+            return True
+        # Other commands may share its packet, so it is known by what follows the marker.
+        request = data[data.index(self._marker) :].partition(b"\r\n*")[0].rstrip()
+        new = request not in self._seen
+        self._seen.add(request)
+        return new
 
     async def __aenter__(self) -> Self:
         self._server = await asyncio.start_server(self._accept, "127.0.0.1", self.port)
@@ -44,9 +64,11 @@ class LossyProxy:
                     while data := await source.read(65536):
                         if source is replies and doomed:
                             self.lost += 1
+                            while not self._until():
+                                await asyncio.sleep(0.01)
                             return
-                        if source is requests and self._marker and self._marker in data:
-                            self._marker, doomed = None, True
+                        if source is requests and self._dooms(data):
+                            doomed = True
                         sink.write(data)
             finally:
                 client.close()
