@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,3 +119,16 @@ class Ledger:
         trees = [load_plain(dict, data) for data in found if data is not None]
         running = Response.load(tenant, id, response)
         return Unfinished(running, lease, stored, trees, cancel is not None)
+
+
+class Batch(Ledger):
+    """Reads each response once, however many of a batch's requests are pending in it."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._links: dict[tuple[str, Id], asyncio.Task[Link | None]] = {}
+
+    async def link(self, tenant: str, id: Id) -> Link | None:
+        if (tenant, id) not in self._links:
+            self._links[tenant, id] = asyncio.create_task(super().link(tenant, id))
+        return await self._links[tenant, id]

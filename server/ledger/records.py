@@ -153,6 +153,11 @@ class Response(_Record):
     """It was ended without its checkpoint, which could not be read."""
     deleted: bool = False
 
+    _by_id: tuple[list[Waiting], dict[str, Waiting]] | None = field(
+        default=None, repr=False, compare=False, metadata=_UNSTORED
+    )
+    """An index of `waiting`, with the list that it is of. That is replaced, never changed."""
+
     def dump(self) -> bytes:
         tree = _to_tree(self)
         if self.waiting:
@@ -190,7 +195,9 @@ class Response(_Record):
         return caller.user is None or caller.user == self.owner
 
     def request(self, call_id: str) -> Waiting | None:
-        return next((request for request in self.waiting if request.id == call_id), None)
+        if self._by_id is None or self._by_id[0] is not self.waiting:
+            self._by_id = self.waiting, {request.id: request for request in self.waiting}
+        return self._by_id[1].get(call_id)
 
     def said(self) -> list[Stored]:
         """The messages that its own run made, without its word of what is pending."""
