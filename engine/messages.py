@@ -200,6 +200,13 @@ class Transcript(Sequence[Message]):
         """Whether this very message is here, so that its position can stand for it."""
         return 0 <= message.position < self._length and self[message.position] is message
 
+    def has(self, message: Message) -> bool:
+        """Whether it is here, or is what `ctx.say` made of one that is: the same but for `said`."""
+        if not 0 <= message.position < self._length:
+            return False
+        own = self[message.position]
+        return own is message or (own == message and own.origin == message.origin)
+
     def starts_with(self, view: Transcript) -> bool:
         return len(view) == 0 or self.holds(view[-1])
 

@@ -42,7 +42,7 @@ class Speech:
             raise UsageError("The message that a step returns must begin with what it wrote.")
         heard = bool(text) or even_if_empty or message.truncated
         said, author = heard and not self.quiet, message.author or frame.workflow.name
-        if run.transcript.holds(message):
+        if run.transcript.has(message):
             placed = replace(message, said=said)
         else:
             placed = run.transcript.add(message, author, said, frame.entry.address)
@@ -126,7 +126,7 @@ async def append(scope: Scope, key: str, entry: Entry | None, message: Message) 
     await begin(scope, entry)
     frame = scope.frame
     if entry is None:
-        if not frame.run.transcript.holds(message):
+        if not frame.run.transcript.has(message):
             message = frame.run.transcript.add(message, message.author, False, frame.entry.address)
         entry = scope.record(key, "append", result=frame.encode(message, "a message"))
     placed: Message = frame.decode(entry.record.get("result"))

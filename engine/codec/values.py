@@ -7,6 +7,7 @@ and a payload under "v". A dict that has such a key of its own is tagged too, an
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from enum import Flag
 from math import isfinite
 from typing import Any
@@ -143,8 +144,10 @@ class Writer(_Call):
 
     def _other(self, value: Any, cls: Any, depth: int) -> Json:
         if cls is Message:
-            if self._transcript.holds(value):
-                return {"$": "at", "v": value.position}
+            if self._transcript.has(value):
+                at = {"$": "at", "v": value.position}
+                same = value.said == self._transcript[value.position].said
+                return at if same else at | {"said": value.said}
             return {"$": "message", "v": self.write(_dump_exactly(value), depth + 1)}
         if cls is Transcript or cls is OpenTranscript:
             if self._transcript.starts_with(value):
@@ -239,7 +242,8 @@ class _Reader(_Call):
             return {k: v if type(v) in _LEAVES else self.read(v) for k, v in data.items()}
         tag, payload = data["$"], data["v"]
         if tag == "at" and type(payload) is int and 0 <= payload < len(self._transcript):
-            return self._transcript[payload]
+            message = self._transcript[payload]
+            return replace(message, said=data["said"] is True) if "said" in data else message
         if tag == "upto" and type(payload) is int and 0 <= payload <= len(self._transcript):
             return self._transcript.upto(payload)
         if tag in ("at", "upto"):
