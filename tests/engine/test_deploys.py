@@ -1,5 +1,7 @@
 """Code changes while runs are paused."""
 
+import asyncio
+
 import pytest
 
 from rejoinder import Graph, Request, Workflow, WorkflowChanged, workflow
@@ -68,7 +70,11 @@ async def test_no_branch_has_an_effect_until_every_branch_is_checked():
                 await ctx.ask("pay?")
                 await ctx.step(world.do, "pay")
 
-            await ctx.gather(pay(), ctx.call(asker(prompt)))
+            async def other():
+                await ctx.step(asyncio.sleep, 0)
+                await ctx.ask(prompt)
+
+            await ctx.gather(pay(), other())
 
         return Workflow(both)
 
@@ -187,3 +193,16 @@ async def test_a_request_that_a_deploy_stranded_can_be_withdrawn():
     freed = await resume(changed, paused, withdraw=[paused.pending[0].id])
     assert (freed.status, freed.pending) == ("idle", [])
     assert prompts(await changed.run("again", checkpoint=freed.checkpoint)) == ["ok?"]
+
+
+async def test_a_restart_can_hand_a_long_lived_turn_to_the_highest_version():
+    def define(number):
+        @workflow(name="chat", version=number)
+        async def chat(ctx, begun):
+            if begun is None:
+                await ctx.restart(True, latest=True)
+            return f"v{number} {await ctx.ask('next?')}"
+
+        return chat
+
+    assert (await answer(define(2), await define(1).run(), {"next?": "a"})).outputs == ["v2 a"]

@@ -152,7 +152,8 @@ async def test_a_message_is_stored_once_however_it_is_passed_around():
 
     @workflow
     async def parent(ctx, messages: list[Message]):
-        await ctx.call(child, [*messages, await ctx.say("a long reply")])
+        draft = await ctx.append(Message("assistant", "a long reply"))
+        await ctx.call(child, [*messages, await ctx.say(await ctx.say(draft))])
 
     data = (await parent.run("a long question")).checkpoint.dumps()
     assert (data.count(b"a long question"), data.count(b"a long reply")) == (1, 1)
