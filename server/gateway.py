@@ -44,7 +44,7 @@ def wrap(app: ASGIApp, settings: Settings, *, authenticated: bool) -> ASGIApp:
     if settings.trusted_proxies:
         trusted = "*" if "*" in settings.trusted_proxies else list(settings.trusted_proxies)
         app = cast(ASGIApp, ProxyHeadersMiddleware(cast(Any, app), trusted))
-    return _Edge(app, settings, None if authenticated else _LocalOnly(settings))
+    return _Edge(app, settings, _NoForms(settings) if authenticated else _LocalOnly(settings))
 
 
 def error_response(error: ApiError) -> Response:
@@ -52,7 +52,7 @@ def error_response(error: ApiError) -> Response:
 
 
 class _Edge:
-    def __init__(self, app: ASGIApp, settings: Settings, guard: _LocalOnly | None) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, guard: _LocalOnly | _NoForms) -> None:
         self._app = app
         self._prefix = settings.root_path
         self._guard = guard
@@ -69,7 +69,7 @@ class _Edge:
         scope = dict(scope, root_path=root, path=root + route, request_id=request_id.decode())
 
         app = self._app
-        if self._guard and route not in _PROBES and (why := self._guard.refusal(scope, headers)):
+        if route not in _PROBES and (why := self._guard.refusal(scope, headers)):
             app = error_response(ApiError("not_allowed", why))
         if b"transfer-encoding" in headers or _declared_length(headers) > _SMALL_BODY:
             upload = _Upload(receive, send)
@@ -104,6 +104,40 @@ def _without(path: str, prefix: str) -> str:
     return rest if not rest or rest[0] == "/" else path
 
 
+def _origin_refusal(headers: dict[bytes, bytes], allowed: set[str]) -> str | None:
+    # Only the browser can set Sec-Fetch-Site, and it holds when a proxy has rewritten Host.
+    if b"origin" not in headers or headers.get(b"sec-fetch-site") == b"same-origin":
+        return None
+    origin = headers[b"origin"].decode("latin-1").lower()
+    if origin.partition("://")[2] == headers.get(b"host", b"").decode("latin-1").lower() != "":
+        return None
+    if origin in allowed or "*" in allowed:
+        return None
+    return (
+        f"Pages from {quote(origin)} may not call this server. "
+        "Add the origin to REJOINDER_CORS_ORIGINS."
+    )
+
+
+class _NoForms:
+    """With authentication, keeps another site's page from acting on its visitor's cookie.
+
+    A browser asks the server's leave before it sends JSON or a DELETE there, but not before it
+    posts a form or plain text, which could hold an approval.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._origins = set(settings.cors_origins)
+
+    def refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> str | None:
+        if b"origin" not in headers or scope["method"] != "POST":
+            return None
+        media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
+        if media_type == b"application/json":
+            return None
+        return _origin_refusal(headers, self._origins)
+
+
 class _LocalOnly:
     """With no authentication, keeps out other machines and the pages in the operator's browser.
 
@@ -119,21 +153,8 @@ class _LocalOnly:
 
     def refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> str | None:
         server = scope.get("server")
-        host = headers.get(b"host", b"")
-        if why := self._address_refusal(server[0] if server else "", host):
-            return why
-        # Only the browser can set Sec-Fetch-Site, and it holds when a proxy has rewritten Host.
-        if b"origin" not in headers or headers.get(b"sec-fetch-site") == b"same-origin":
-            return None
-        origin = headers[b"origin"].decode("latin-1").lower()
-        if origin.partition("://")[2] == host.decode("latin-1").lower() != "":
-            return None
-        if origin in self._origins or "*" in self._origins:
-            return None
-        return (
-            f"Pages from {quote(origin)} may not call this server. "
-            "Add the origin to REJOINDER_CORS_ORIGINS."
-        )
+        why = self._address_refusal(server[0] if server else "", headers.get(b"host", b""))
+        return why or _origin_refusal(headers, self._origins)
 
     def _check_address(self, socket_address: str, host: bytes) -> str | None:
         local = is_loopback(socket_address)

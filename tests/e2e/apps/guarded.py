@@ -90,6 +90,15 @@ async def countersign(ctx: Context, name: str) -> list[bool]:
 
 
 @workflow
+async def poll(ctx: Context, voters: int) -> str:
+    try:
+        await ctx.gather(*(ctx.ask(f"Vote {n}?", bool, timeout=1) for n in range(voters)))
+    except TimeoutError:
+        return "Too late."
+    return "Counted."
+
+
+@workflow
 async def verdict(ctx: Context, text: str) -> str:
     if text != "ask":
         return f"You said {text}."
@@ -150,7 +159,7 @@ def agent(name, script, **options):
 
 worker = agent("worker", lambda prompt: "x" * 200)
 agents = [
-    *(echo, recall, chat, hoard, whoami, question, refund, countersign, verdict),
+    *(echo, recall, chat, hoard, whoami, question, refund, countersign, poll, verdict),
     *(slow, steps, bloat, crash, worker),
     agent("clerk", clerk, tools=[close]),
     handoff("desk", [worker]),

@@ -1,5 +1,6 @@
 """A request addressed to a role is answered by somebody else, who sees nothing of the chat."""
 
+import json
 import time
 
 import pytest
@@ -60,6 +61,24 @@ def test_nobody_without_the_role_in_that_tenant_can_approve(site, tenant, ann, m
     assert refusal(answer(foreign, call_id, after=paused)) == (400, "previous_response_not_found")
     assert inbox(foreign) == []
     assert job.effects == [call_id] and len(inbox(manager)) == 1
+
+
+def test_another_sites_page_cannot_approve_through_the_managers_browser(ann, manager, job):
+    """A gateway that goes by a cookie vouches for whatever the browser posts."""
+    _, call_id = ask_for_refund(ann, job)
+    body = json.dumps({"input": [output(call_id, "yes")]})
+
+    def post(origin, media_type):
+        headers = {"origin": origin} | ({"content-type": media_type} if media_type else {})
+        return manager.http.post("/responses", content=body, headers=headers)
+
+    for unasked in (None, "text/plain", "text/plain; application/json", "multipart/form-data"):
+        assert refusal(post("https://page.example", unasked)) == (403, "not_allowed")
+    asking = {"origin": "https://page.example", "access-control-request-method": "POST"}
+    leave = manager.http.options("/responses", headers=asking)
+    assert "access-control-allow-origin" not in leave.headers
+    assert job.effects == [call_id]
+    assert post(manager.server.url, "text/plain").status_code == 200
 
 
 def test_a_backend_cannot_begin_a_turn_for_its_owner_to_approve(site, tenant, job):

@@ -91,6 +91,8 @@ def records(site, tenant):
 
 def test_every_route_is_accounted_for():
     assert all(isinstance(route.endpoint, Endpoint) for route in APP_ROUTES)
+    static = {route.path for route in create_app([any_agent]).routes} - {p for _, p in ROUTES}
+    assert static == {"/", "/console/{name}"}
     assert set(ROUTES) >= WITHOUT_ID
     for _, path in WITH_ID:
         assert re.search(r"\{\w+_id\}", path), f"Show that {path} is isolated, and list it."

@@ -222,3 +222,13 @@ def test_a_tenants_requests_a_minute_are_limited_across_replicas(own_site, tenan
         assert 1 < int(reply.headers["retry-after"]) <= 60
         assert api.http.get("/readyz").status_code == 200
     assert site.caller(fresh()).post("echo", "Hi.").status_code == 200
+
+
+def test_deadlines_that_fall_together_are_read_together(tmp_path):
+    with Site("redis", tmp_path) as site:
+        api = site.start().caller(fresh())
+        paused = api.create("poll", "200")
+        wait_until(lambda: not site.redis.client.keys("rejoinder:index:*"), "the deadlines")
+        traffic = site.redis.client.info("stats")["total_net_output_bytes"]
+        assert traffic < 20 * sum(map(len, site.stored()))
+        assert text(api.get(f"/responses/{api.read(paused)['next_response_id']}")) == "Too late."
