@@ -183,7 +183,7 @@ class Context:
         """
         for branch in branches:
             if inspect.iscoroutine(branch):
-                self._made(branch)
+                _ = self._made(branch)
             elif asyncio.isfuture(branch) or not inspect.isawaitable(branch):
                 raise TypeError(
                     f"ctx.gather takes ctx calls and coroutines, not a {type(branch).__name__}. "

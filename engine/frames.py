@@ -120,7 +120,7 @@ class Frame:
         frame: Frame | None = self
         while frame is not None:
             found += [str(frame.depth)] * frame.entry.record.get("displaced", ()).count(key)
-            frame, key = frame.parent, frame.entry.key
+            key, frame = frame.entry.key, frame.parent
         return found
 
     def new_scope(self) -> Scope:
