@@ -13,9 +13,8 @@ from starlette.responses import Response as Reply
 from rejoinder.engine import CheckpointUnreadable
 
 from ..ledger import fields
-from ..ledger.reader import Ledger, Link
+from ..ledger.reader import Batch, Ledger
 from ..ledger.records import Response
-from ..protocol.ids import Id
 from ..protocol.parse import Page, parse_page
 from ..protocol.pauses import Waiting
 from ..protocol.response import render_page
@@ -25,19 +24,6 @@ from ..turns.replica import log
 from .endpoint import Visit, json_response, unknown_cursor
 
 _BATCH = 100
-
-
-class _Remembering(Ledger):
-    """Reads each response once, however many of a batch's requests are pending in it."""
-
-    def __init__(self, store: Store) -> None:
-        super().__init__(store)
-        self._links: dict[Id, asyncio.Task[Link | None]] = {}
-
-    async def link(self, tenant: str, id: Id) -> Link | None:
-        if id not in self._links:
-            self._links[id] = asyncio.create_task(super().link(tenant, id))
-        return await self._links[id]
 
 
 def _is_for(visit: Visit, response: Response, request: Waiting) -> bool:
@@ -55,7 +41,7 @@ async def list_requests(visit: Visit) -> Reply:
     wanted = {name: query[name] for name in ("agent", "kind") if query.get(name)}
     listed: list[dict[str, Any]] = []
     async for batch in _candidates(visit, page):
-        ledger = _Remembering(visit.replica.store)
+        ledger = Batch(visit.replica.store)
         entries = await asyncio.gather(*(_entry(visit, ledger, hint.member) for hint in batch))
         listed += [entry for entry in entries if entry and wanted.items() <= entry.items()]
         if len(listed) > page.limit:

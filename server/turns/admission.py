@@ -32,7 +32,7 @@ from .feed import Feed
 from .lease import Conflict, Fence
 from .locate import Place
 from .replica import Replica
-from .resent import NOTHING, later_child
+from .resent import NOTHING, branch_field, later_child, note_spelling
 from .runs import new_run, text_request
 from .turn import Turn
 
@@ -108,6 +108,8 @@ class _Admission:
                 await run.close()
                 if link.successor.meant != meant:
                     raise _already_continued(link)
+                if sent != link.successor.sent:
+                    await note_spelling(replica.store, link.response, link.successor, sent)
                 return await self._join(place, link.response, link.successor)
             rules.check_room(replica)
             await quotas.reserve_turn(replica, response)
@@ -277,7 +279,7 @@ class _Admission:
                 expect[fields.SUCCESSOR + parent] = Expect.ABSENT
                 put[fields.SUCCESSOR + parent] = dump(marker)
             elif response.store:
-                branch = f"{fields.BRANCH}{parent}:{marker.sent}"
+                branch = branch_field(parent, marker.sent)
                 put[branch] = dump(marker)
                 if self.resume:
                     expect[branch] = Expect.ABSENT

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from ..ledger import fields
 from ..ledger.reader import Ledger, Link
-from ..ledger.records import Response, Successor, load
+from ..ledger.records import Response, Successor, dump, load
 from ..protocol.history import Round, digest, sent_digest
 from ..protocol.ids import Id
+from ..stores import Expect, Store, Write
 
 NOTHING = sent_digest(())
 """The digest of an empty input."""
@@ -48,9 +50,22 @@ async def walk(ledger: Ledger, link: Link, turns: Sequence[Round]) -> tuple[Link
     return reached
 
 
+def branch_field(parent: str, sent: str) -> str:
+    return f"{fields.BRANCH}{parent}:{sent}"
+
+
+async def note_spelling(store: Store, parent: Response, successor: Successor, sent: str) -> None:
+    """A retry that was spelt otherwise may be the one that its client keeps and resends."""
+    write = Write(
+        expect={fields.RESPONSE + parent.id.own: Expect.PRESENT},
+        put={branch_field(parent.id.own, sent): dump(replace(successor, sent=sent))},
+    )
+    await store.write(parent.key, write)
+
+
 async def later_child(ledger: Ledger, parent: Response, sent: str) -> Successor | None:
     """The last response that this input made of `parent`, other than its first successor."""
-    name = f"{fields.BRANCH}{parent.id.own}:{sent}"
+    name = branch_field(parent.id.own, sent)
     stored = await ledger.field(parent.tenant, parent.id.conversation, name)
     return load(Successor, stored) if stored else None
 

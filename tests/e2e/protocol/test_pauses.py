@@ -276,6 +276,9 @@ def test_chat_retried_with_text_alone_gets_the_same_response(api, job):
     assert api.create("pay:chat", [*history, user("Yes ")]) == paid
     assert refusal(api.post("pay:chat", [*history, user("no")])) == (409, "already_continued")
     assert job.effects == ["reserve", "pay"]
+    for kept in ("yes", "Yes "):
+        later = [*history, user(kept), assistant("Paid."), user("thanks")]
+        assert text(api.create("pay:chat", later)) == "You said thanks."
 
 
 def test_a_handoff_in_chat_does_not_repeat_its_reply_as_a_question(api, model):

@@ -1,11 +1,16 @@
 """A response's life: streams, background, cancel, delete, its input, and not being stored."""
 
+import asyncio
+
 import pytest
 
+from rejoinder.server.stores import open_store
 from tests.support.processes import wait_until
 from tests.support.strict import parse_sse
 
 from .wire import (
+    APP,
+    Api,
     answers,
     assistant,
     at,
@@ -234,6 +239,22 @@ def test_an_unstored_pause_fails_and_says_why(api, job, stream):
 
     assert (failed["status"], failed["output"]) == ("failed", [])
     assert "'store': false" in failed["error"]["message"]
+
+
+def test_an_unstored_response_leaves_no_record(serve, store_url, desk, job):
+    async def records():
+        store = open_store(store_url, readonly=True)
+        await store.open()
+        found = [key async for key in store.keys(None)]
+        await store.close()
+        return found
+
+    with Api(serve(APP, store=store_url, env=desk.env)) as api:
+        for model in ("echo", "slow", "pay"):
+            api.create(model, job.name, store=False, stream=True)
+        assert asyncio.run(records()) == []
+        api.create("echo", "Hi")
+        assert len(asyncio.run(records())) == 1
 
 
 def test_what_must_be_stored_is_refused_with_store_false(api, job):
