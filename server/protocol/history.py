@@ -163,13 +163,11 @@ def unknown_call(call_id: str, param: str = "input") -> ApiError:
     )
 
 
-def answer_in(listed: Sequence[dict[str, Any]], call_id: str) -> Any:
-    """What a response's input said to a request: its output, or else the user's words."""
-    for item in listed:
-        if item["type"] == "function_call_output" and item["call_id"] == call_id:
-            return item["output"]
+def answers_in(listed: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], str]:
+    """What a response's input may have answered with: outputs by call id, and the user's words."""
+    outputs = {i["call_id"]: i["output"] for i in listed if i["type"] == "function_call_output"}
     said = [item["content"] for item in listed if item.get("role") == "user"]
-    return "\n".join("".join(part.get("text", "") for part in parts) for parts in said)
+    return outputs, "\n".join("".join(part.get("text", "") for part in parts) for parts in said)
 
 
 def position_of(

@@ -19,7 +19,7 @@ from ..ledger.reader import Link
 from ..ledger.records import Response
 from ..protocol import ids
 from ..protocol.errors import ApiError, quote
-from ..protocol.history import answer_in
+from ..protocol.history import answers_in
 from ..protocol.parse import Create, parse_create, parse_page
 from ..protocol.pauses import call_item
 from ..stores import Key
@@ -202,7 +202,7 @@ async def trace(visit: Visit) -> Reply:
         rows = await ledger.listed(response, fields.TRACE)
     events = render_trace(response, rows)
     if answers := [event for event in events if event.get("outcome") == "answered"]:
-        sent = await ledger.listed(response, fields.INPUT)
+        outputs, words = answers_in(await ledger.listed(response, fields.INPUT))
         for event in answers:
-            event["answer"] = answer_in(sent, event["call_id"])
+            event["answer"] = outputs.get(event["call_id"], words)
     return json_response({"object": "list", "data": events})

@@ -200,6 +200,14 @@ def test_the_trace_shows_who_answered_what_and_when(api, waiting):
     assert {event["name"] for event in events if event["type"] == "step"} == {"record", "effect"}
 
 
+def test_the_trace_shows_a_message_that_was_taken_as_an_answer(api):
+    done = api.go_on(api.create("typed", "text"), "Tuesday")
+
+    events = api.as_("shop").get(at(done, "/trace"))["data"]
+
+    assert [(e["user"], e["answer"]) for e in events if "answer" in e] == [("ann", "Tuesday")]
+
+
 def test_the_trace_is_for_an_operator_or_a_key_with_no_user(api, job):
     with job.held():
         path = at(api.create("slow", job.name, background=True), "/trace")
