@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.support.processes import Server, clean_environment, free_port
-from tests.support.strict import checked_client
+from tests.support.strict import checked_client, checked_http
 
 REFUNDS = Path(__file__).parent / "apps" / "refunds.py"
 PROGRAM = [sys.executable, "-m", "rejoinder.server"]
@@ -106,7 +106,8 @@ def test_reload_serves_the_edited_file_and_outlives_a_broken_one(tmp_path, sqlit
 
     def says(text):
         try:
-            reply = httpx.post(f"{server.url}/responses", json={"input": "Hi"}, timeout=5)
+            with checked_http(server.url) as http:
+                reply = http.post("/responses", json={"input": "Hi"}, timeout=5)
         except httpx.TransportError:
             return False
         return text in reply.text

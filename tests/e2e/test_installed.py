@@ -5,11 +5,10 @@ import subprocess
 import sys
 import zipfile
 
-import httpx
-import openai
 import pytest
 
 from tests.support.processes import ROOT, Process, clean_environment, free_port, wait_until
+from tests.support.strict import checked_client, checked_http
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -60,7 +59,7 @@ def test_a_refund_pauses_is_killed_and_pays_once(rejoinder, project, store_url, 
         env={"EFFECTS": "effects"},
         program=[rejoinder, "serve"],
     )
-    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
+    with checked_client(f"{server.url}/v1") as client:
 
         def approve(response, call):
             answer = {"type": "function_call_output", "call_id": call.call_id, "output": "true"}
@@ -84,7 +83,7 @@ def test_the_demo_serves_its_agents_and_its_console(rejoinder, project):
     port = free_port()
     with (
         Process([rejoinder, "demo"], port, env={"REJOINDER_PORT": str(port)}, cwd=project) as demo,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+        checked_http(f"http://127.0.0.1:{port}") as client,
     ):
         wait_until(lambda: "curl" in demo.output(), "the demo to print a line to try")
         agent = client.get("/v1/models").json()["data"][0]["id"]
