@@ -16,6 +16,11 @@ from .scopes import scope, unseen, within
 from .tools import invoke
 
 Until = Callable[[Sequence[Message]], Any]
+Replies = list[Message]
+"""What a participant gave in one turn: one message, or several if it is a `concurrent`.
+
+They are never merged into a new message, which the transcript would then hold beside them.
+"""
 
 
 class _Unreviewed(Exception):
@@ -74,11 +79,25 @@ def pattern(
     return Workflow(scoped, **definition)
 
 
-async def turn(ctx: Context, member: Workflow, given: list[Message], *, quiet: bool) -> Message:
-    """Call a participant, and return its reply."""
+def result_of(replies: Replies) -> Message | Replies:
+    return replies[0] if len(replies) == 1 else replies
+
+
+def result_type(members: Iterable[Workflow]) -> Any:
+    """What a pattern returns, if that is the reply of one of these."""
+    several = (Replies, Message | Replies)
+    return several[1] if any(member.output_type in several for member in members) else Message
+
+
+async def turn(ctx: Context, member: Workflow, given: list[Message], *, quiet: bool) -> Replies:
     start = len(ctx.transcript)
     result = await ctx.call(member, input_for(member, given), quiet=quiet)
-    return await reply_of(ctx, member.name, result, start, quiet=quiet)
+    return await replies_of(ctx, member.name, result, start, quiet=quiet)
+
+
+async def replies_of(ctx: Context, author: str, result: Any, start: int, *, quiet: bool) -> Replies:
+    results = result if is_messages(result) else [result]
+    return [await reply_of(ctx, author, each, start, quiet=quiet) for each in results]
 
 
 def input_for(member: Workflow, given: list[Message]) -> Any:
@@ -100,18 +119,15 @@ async def reply_of(
     """Put a result in the transcript, unless it is there. None stands for the last thing said."""
     if isinstance(result, Message) and result.origin:
         return result
-    if is_messages(result):
-        replies = [await reply_of(ctx, m.author or author, m, quiet=quiet) for m in result]
-        # Its origin marks this one as standing for messages that are in the transcript.
-        heard = all(message.said for message in replies)
-        return Message("assistant", as_text(replies), author, said=heard, origin=ctx.address)
     if result is None:
         for message in reversed(ctx.transcript[start:]):
             if message.author == author and message.text and within(message.origin, ctx.address):
                 return message
         return Message("assistant", (), author)
-    content = result.content if isinstance(result, Message) else as_text(result)
-    reply = Message("assistant", content, author)
+    if isinstance(result, Message):
+        reply = Message("assistant", result.content, result.author or author)
+    else:
+        reply = Message("assistant", as_text(result), author)
     if not quiet:
         return await ctx.say(reply)
     await ctx.note(reply.text)
@@ -162,7 +178,7 @@ class Reviews:
 
     async def turn(
         self, ctx: Context, member: Workflow, given: list[Message], *, quiet: bool
-    ) -> Message:
+    ) -> Replies:
         """A participant's turn, taken again until it is approved. Drafts are only ever notes."""
         if member.name not in self.names:
             return await turn(ctx, member, given, quiet=quiet)
@@ -170,7 +186,7 @@ class Reviews:
         while True:
             with scope(ctx, drafts):
                 draft = await turn(ctx, member, given, quiet=True)
-            request = OutputReview(agent=member.name, draft=draft.text)
+            request = OutputReview(agent=member.name, draft=as_text(draft))
             if (feedback := await objection(ctx, self.reviewer, request)) is None:
-                return draft if quiet else await ctx.say(draft)
-            given, drafts = [*given, feedback], [*drafts, draft]
+                return draft if quiet else [await ctx.say(reply) for reply in draft]
+            given, drafts = [*given, feedback], [*drafts, *draft]

@@ -15,6 +15,9 @@ from itertools import chain, takewhile
 
 from rejoinder.engine import Context, Message, UsageError, step_key
 
+PRIVATE = "rejoinder.handoff"
+"""The author of what a pattern passes to itself when it restarts. No agent sees it."""
+
 _current: ContextVar[Scope | None] = ContextVar("rejoinder.scope", default=None)
 
 
@@ -132,10 +135,7 @@ def newest_first(transcript: Sequence[Message], inner: Scope, viewer: str) -> It
         earlier = (transcript[n] for n in hidden)
         if scope.past is not None:
             earlier = chain(earlier, walk(scope.outer, scope.past, given))
-            # One with an origin only sums up messages that are in the transcript.
-            loose = [
-                message for message in loose if not (message.origin or scope._inherits(message))
-            ]
+            loose = [m for m in loose if not (m.author == PRIVATE or scope._inherits(m))]
         return chain(since, _after(earlier, loose) if loose else earlier)
 
     return walk(inner, len(transcript), frozenset())

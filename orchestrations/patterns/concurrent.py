@@ -7,7 +7,7 @@ from typing import Any
 
 from rejoinder.engine import Context, Message, Workflow
 
-from ..participants import Reviews, pattern, roster
+from ..participants import Replies, Reviews, pattern, result_of, result_type, roster
 from ..requests import Notify, OutputReview, Reviewer, Timeout
 from ..schemas import as_text
 from ..scopes import scope
@@ -40,11 +40,12 @@ def concurrent(
     async def run(ctx: Context, given: list[Message]) -> Message | list[Message]:
         with scope(ctx, apart=True):
             turns = (reviews.turn(ctx, member, given, quiet=True) for member in members)
-            replies: list[Message] = list(await ctx.gather(*turns))
+            each: list[Replies] = await ctx.gather(*turns)
+        replies = [reply for own in each for reply in own]
         if aggregator is None:
             return [await ctx.say(reply) for reply in replies]
         if isinstance(aggregator, Workflow):
-            return await reviews.turn(ctx, aggregator, replies, quiet=False)
+            return result_of(await reviews.turn(ctx, aggregator, replies, quiet=False))
 
         async def aggregate() -> str:
             return as_text(await invoke(aggregator, replies))
@@ -53,7 +54,7 @@ def concurrent(
 
     return pattern(
         run,
-        returns=list[Message] if aggregator is None else Message,
+        returns=list[Message] if aggregator is None else result_type(merger),
         name=name,
         version=version,
         description=description,

@@ -12,7 +12,17 @@ from rejoinder.engine import Context, Message, Workflow
 
 from ..agent import Agent, at_least
 from ..managers import Manager
-from ..participants import Reviews, Until, holds, named, pattern, roster
+from ..participants import (
+    Replies,
+    Reviews,
+    Until,
+    holds,
+    named,
+    pattern,
+    result_of,
+    result_type,
+    roster,
+)
 from ..requests import Notify, OutputReview, Reviewer, Timeout
 from ..tools import invoke
 
@@ -85,20 +95,21 @@ def group_chat(
 
     next_speaker = _chaired(Manager(name, manager, list(members.values()))) if manager else choose
 
-    async def run(ctx: Context, given: list[Message]) -> Message | None:
-        reply = None
+    async def run(ctx: Context, given: list[Message]) -> Message | Replies | None:
+        last = None
         for round in range(max_rounds):
             if (speaker := await next_speaker(ctx, round)) is None:
                 break
-            reply = await reviews.turn(ctx, members[speaker], given, quiet=False)
+            given = await reviews.turn(ctx, members[speaker], given, quiet=False)
+            last = result_of(given)
             if await holds(ctx, until):
                 break
-            given = [reply]
-        return reply
+        return last
 
     ring = pairwise([*names, names[0]])
     return pattern(
         run,
+        returns=result_type(members.values()),
         name=name,
         version=version,
         description=description,

@@ -8,12 +8,22 @@ from typing import Any
 from rejoinder.engine import Context, Message, PublicError, Workflow
 
 from ..agent import Agent, at_least
-from ..participants import Until, holds, input_for, named, pattern, reply_of, roster
+from ..participants import (
+    Replies,
+    Until,
+    holds,
+    input_for,
+    named,
+    pattern,
+    replies_of,
+    result_of,
+    result_type,
+    roster,
+)
 from ..requests import HandoffUserInput
+from ..schemas import as_text
+from ..scopes import PRIVATE
 from ..toolbox import Transfer
-
-# Marks the input with which a handoff restarts itself to wait for the user.
-_WAITING = "rejoinder.handoff"
 
 
 def handoff(
@@ -52,23 +62,24 @@ def handoff(
         last: str = ctx.state.get(key, first)
         return last if last in team else first
 
-    async def run(ctx: Context, given: list[Message]) -> Message | None:
-        if given and given[0].author == _WAITING:
-            question, last = given
+    async def run(ctx: Context, given: list[Message]) -> Message | Replies:
+        if given and given[0].author == PRIVATE:  # It has restarted, to wait for the user.
+            question, *last = given
             if ctx.is_pending(HandoffUserInput):
-                return last  # The user chatted on while this turn waited for an approval.
-            request = HandoffUserInput(agent=last.author or first, prompt=question.text or "Go on.")
+                return result_of(last)  # The user chatted on while this turn waited for approval.
+            asker = last[-1].author or first
+            request = HandoffUserInput(agent=asker, prompt=question.text or "Go on.")
             if not (answer := await ctx.ask(request, repeatable=True)):
-                return last
+                return result_of(last)
             given = [await ctx.append(Message("user", m.content)) for m in answer]
-        reply, done = await converse(ctx, given)
+        replies, done = await converse(ctx, given)
         if done:
-            return reply
+            return result_of(replies)
         # An empty journal keeps a long chat cheap, and frees the approvals that this turn spent.
-        question = Message("system", reply.text, _WAITING, origin=ctx.address)
-        await ctx.restart([question, reply], latest=True)
+        question = Message("system", as_text(replies), PRIVATE)
+        await ctx.restart([question, *replies], latest=True)
 
-    async def converse(ctx: Context, given: list[Message]) -> tuple[Message, bool]:
+    async def converse(ctx: Context, given: list[Message]) -> tuple[Replies, bool]:
         """Take turns until it is the user's. Returns the last reply, and whether `until` is met."""
         current, reply = speaker(ctx), None
         for _ in range(max_turns):
@@ -80,8 +91,8 @@ def handoff(
                 ctx.state.set(key, current := result.to)
                 continue
             ctx.state.set(key, current)
-            reply = await reply_of(ctx, current, result, start, quiet=False)
-            if (done := await holds(ctx, until)) or not autonomous or reply.truncated:
+            reply = await replies_of(ctx, current, result, start, quiet=False)
+            if (done := await holds(ctx, until)) or not autonomous or reply[-1].truncated:
                 return reply, done
         if reply is None:
             raise PublicError(f"{name} handed off {max_turns} times, and nobody replied.")
@@ -89,6 +100,7 @@ def handoff(
 
     return pattern(
         run,
+        returns=result_type(team.values()),
         name=name,
         version=version,
         description=description,

@@ -8,7 +8,7 @@ from typing import Literal
 
 from rejoinder.engine import Context, Message, Workflow
 
-from ..participants import Reviews, pattern, roster
+from ..participants import Replies, Reviews, pattern, result_of, result_type, roster
 from ..requests import Notify, OutputReview, Reviewer, Timeout
 from ..scopes import scope
 
@@ -36,14 +36,15 @@ def sequential(
     members = roster(name, [one for n, one in enumerate(line) if one not in line[:n]])
     reviews = Reviews.of(name, review, members, Reviewer(to, notify, timeout))
 
-    async def run(ctx: Context, given: list[Message]) -> Message:
+    async def run(ctx: Context, given: list[Message]) -> Message | Replies:
         for place, member in enumerate(line, 1):
             with scope(ctx, given, past=place == 1 or sees == "conversation"):
-                given = [await reviews.turn(ctx, member, given, quiet=place < len(line))]
-        return given[0]
+                given = await reviews.turn(ctx, member, given, quiet=place < len(line))
+        return result_of(given)
 
     return pattern(
         run,
+        returns=result_type(line[-1:]),
         name=name,
         version=version,
         description=description,

@@ -6,7 +6,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from rejoinder import Context, InvalidAnswer, workflow
+from rejoinder import Context, Graph, InvalidAnswer, workflow
 from rejoinder.orchestrations import concurrent, group_chat, sequential
 
 from .helpers import answer, call, kinds, run, scripted, shown, steady, using
@@ -127,7 +127,10 @@ async def test_an_aggregator_is_a_function_or_an_agent():
 
 @pytest.mark.parametrize(
     ("sees", "expected"),
-    [("conversation", ["user: Hi", "user: [a] A", "user: [b] B"]), ("last", ["user: [c] A\n\nB"])],
+    [
+        ("conversation", ["user: Hi", "user: [a] A", "user: [b] B"]),
+        ("last", ["user: [a] A", "user: [b] B"]),
+    ],
 )
 async def test_concurrent_replies_reach_the_next_participant_once(sees, expected):
     last = steady("last")
@@ -206,3 +209,24 @@ async def test_a_review_that_times_out_in_a_tool_is_its_result():
     team = sequential("team", [using("a", call("draft", input="Go"), tools=[draft])])
     (said,) = (await run(team, after=await run(team, "Hi"))).outputs
     assert said.startswith("Nobody gave a review")
+
+
+async def test_a_reply_that_is_reviewed_twice_is_in_the_transcript_once():
+    writer = steady("writer")
+    team = sequential("outer", [sequential("inner", [writer], review=True)], review=True)
+    done = await answer(team, await answer(team, await run(team, "Hi"), "yes"), "yes")
+    assert done.outputs == ["WRITER"]
+    await run(team, "More", after=done)
+    assert shown(writer) == ["user: Hi", "assistant: WRITER", "user: More"]
+
+
+async def test_reviewed_concurrent_replies_are_said_and_passed_on_each_once():
+    a = steady("a")
+    team = sequential("s", [concurrent("c", [a, steady("b")])], review=True)
+    graph = Graph("g", start=team).chain(team, shout).build()
+    paused = await run(graph, "Hi")
+    assert paused.pending[0].request.draft == "A\n\nB"
+    done = await answer(graph, paused, "yes")
+    assert done.outputs == ["A", "B", "A\nB!"]
+    await run(graph, "More", after=done)
+    assert sum("B" in line for line in shown(a)) == 2, "As b said it, and in the graph's result."
