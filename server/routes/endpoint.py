@@ -31,6 +31,7 @@ from ..protocol.parse import Page
 from ..protocol.response import render_page
 from ..stores import StoreUnavailable
 from ..turns import quotas
+from ..turns.follow import HANG_UP
 from ..turns.replica import Replica, log
 
 
@@ -183,6 +184,8 @@ class EventStream(Response):
         ]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         async for batch in self._batches:
+            if batch == HANG_UP:
+                return  # with the body unfinished, the server breaks the connection
             more = not batch.endswith(DONE)
             await send({"type": "http.response.body", "body": batch, "more_body": more})
             if not more:

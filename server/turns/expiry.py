@@ -8,6 +8,7 @@ import math
 from rejoinder.engine.errors import Refusal
 
 from ..ledger import fields, hints
+from ..ledger.reader import Batch
 from ..stores import Hint
 from .replica import Replica
 
@@ -17,15 +18,16 @@ _AGAIN_SECONDS = 60
 
 async def expire(replica: Replica, now: float) -> None:
     entries = await replica.store.hinted(fields.EXPIRY, 0, now, limit=_PAGE)
-    await asyncio.gather(*(_expire_entry(replica, entry, now) for entry in entries))
+    batch = Batch(replica.store)
+    await asyncio.gather(*(_expire_entry(replica, batch, entry, now) for entry in entries))
 
 
-async def _expire_entry(replica: Replica, entry: Hint, now: float) -> None:
+async def _expire_entry(replica: Replica, batch: Batch, entry: Hint, now: float) -> None:
     store, again = replica.store, float(_AGAIN_SECONDS)
     match hints.parts(entry.member):
         case ["request", tenant, call_id, _, _, _, *_]:
             try:
-                alive = await replica.ledger.open_request(tenant, call_id) is not None
+                alive = await batch.open_request(tenant, call_id) is not None
             except Refusal:
                 alive = True  # damaged, but it will expire like the rest
             if not alive:

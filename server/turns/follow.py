@@ -17,11 +17,13 @@ from ..protocol.errors import ApiError
 from ..protocol.ids import Id
 from ..protocol.output import DONE, Output, error_frame, escape, finished_items, frames_after
 from ..stores import StoreUnavailable
-from .lease import patience
+from .lease import PATIENCE
 from .replica import Replica, log
 from .turn import Turn
 
 HEARTBEAT = b": keep-alive\n\n"
+HANG_UP = b""
+"""Tells the route to break the connection, as a crash would, so that the client resumes."""
 _NO_STORE = "The store is unavailable or full."
 _LOOK_EVERY = 1.0
 """How often a silent stream checks that its response still runs."""
@@ -39,6 +41,11 @@ class _Elsewhere(ApiError):
         """The same request again could begin a second turn, so clients and gateways are told."""
         named = {"x-should-retry": "false", "x-response-id": str(self.response_id)}
         return super().headers() | named
+
+
+class _Leaving(_Elsewhere):
+    def __init__(self, id: Id) -> None:
+        super().__init__(id, "This replica is shutting down.")
 
 
 def _gone(id: Id) -> ApiError:
@@ -63,7 +70,7 @@ async def ended(replica: Replica, tenant: str, id: Id, seconds: float | None = N
         if link is None or not link.response.running or (deadline and loop.time() >= deadline):
             return link
         if replica.closing:
-            raise _Elsewhere(id, "This replica is shutting down.")
+            raise _Leaving(id)
         await asyncio.sleep(pause)
         pause = min(pause * 1.5, 0.25)
 
@@ -149,6 +156,8 @@ async def events(
         async for data, reached in _from_store(replica, response, position):
             position = reached
             yield data
+    except _Leaving:
+        yield HANG_UP  # an event of ours would be in no replay, and nothing has gone wrong
     except (ApiError, StoreUnavailable) as trouble:
         error = trouble if isinstance(trouble, ApiError) else _Elsewhere(response.id, _NO_STORE)
         yield interruption(error, position)
@@ -191,9 +200,10 @@ async def _from_store(
                     continue
             reached = loop.time()
         except StoreUnavailable:
-            if loop.time() - reached > patience(replica):
+            if loop.time() - reached > PATIENCE:
                 raise
             await asyncio.sleep(0.25)
+            yield HEARTBEAT, position
             continue
         for entry in entries:
             data = unseal_events(entry.data)
@@ -209,7 +219,7 @@ async def _from_store(
             yield (rebuilt(response) if position == 0 else DONE), position
             return
         if replica.closing and response.running:
-            raise _Elsewhere(response.id, "This replica is shutting down.")
+            raise _Leaving(response.id)
         if loop.time() - heard >= settings.heartbeat_seconds:
             heard = loop.time()
             yield HEARTBEAT, position

@@ -15,6 +15,9 @@ from ..ledger.records import Lease, Response, dump
 from ..stores import Expect, Hint, StoreUnavailable, Write
 from .replica import Replica, log
 
+PATIENCE = 10
+"""For how many seconds a turn's client is kept waiting while the store is unavailable."""
+
 
 class Conflict(Exception):
     """Another request changed the conversation first. Nothing of this turn was written."""
@@ -27,11 +30,6 @@ class LeaseLost(Exception):
 def grace(replica: Replica) -> float:
     """How long an entry of an index may be ahead of its commit before it counts as stale."""
     return min(replica.settings.lease_seconds, 5)
-
-
-def patience(replica: Replica) -> float:
-    """How long a client is kept waiting while the store is unavailable."""
-    return min(replica.settings.lease_seconds, 10)
 
 
 class Fence:
@@ -147,7 +145,7 @@ class Fence:
                 if failing_since is None:
                     log.warning("The store is unavailable; the turn waits for it: %s", error)
                     failing_since = store.now()
-                elif store.now() - failing_since > patience(self._replica):
+                elif store.now() - failing_since > PATIENCE:
                     self.on_outage(error)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 0.25)

@@ -9,16 +9,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import islice
 
-from rejoinder.engine.errors import Refusal, VersionMissing
+from rejoinder.engine.errors import Refusal
 
 from ..ledger import fields, hints
 from ..ledger.reader import Unfinished
 from ..protocol import ids
-from ..protocol.errors import ApiError
-from ..stores import Hint, StoreUnavailable
+from ..stores import Hint, Key, StoreUnavailable
+from .deadlines import Deadlines
 from .expiry import expire
 from .lease import grace
-from .outside import time_out
 from .recovery import is_orphan, order_to_stop, read_unfinished, take_over
 from .replica import Replica, log
 
@@ -32,7 +31,7 @@ class Sweeper:
     def __init__(self, replica: Replica) -> None:
         self._replica, self._store = replica, replica.store
         self._calm_until = 0.0
-        self._busy: set[str] = set()
+        self._deadlines = Deadlines(replica, self._drop)
         self._queued: set[Hint] = set()
         """The entries that this round has left for lack of room."""
         self._known: set[Hint] = set()
@@ -138,7 +137,7 @@ class Sweeper:
                 wanted -= entry in self._known
                 if entry in self._known and wanted < 0:
                     self._queued.add(entry)
-                elif entry.member not in declined and entry.member not in self._busy:
+                elif entry.member not in declined:
                     work.append(self._attend(entry, now))
             await asyncio.gather(*work)
             if len(entries) < _PAGE:
@@ -154,10 +153,9 @@ class Sweeper:
                     about = {"tenant": tenant, "response_id": name}
                     log.error("A stored turn cannot be read: %s", error, extra=about)
                     self._replica.decline(entry)
-            case [str(tenant), str(name), *_] if ids.of_call(name):
+            case [str(tenant), str(name), *_] if call := ids.of_call(name):
                 if entry.score <= now:
-                    self._busy.add(entry.member)
-                    self._replica.spawn(self._attend_deadline(entry, tenant, name, now))
+                    self._deadlines.attend(Key(tenant, call.conversation), name, entry, now)
             case _:  # a later release wrote it
                 self._replica.decline(entry)
 
@@ -197,29 +195,6 @@ class Sweeper:
         self._room -= response.background
         self._share -= response.background
         return True
-
-    async def _attend_deadline(self, entry: Hint, tenant: str, call_id: str, now: float) -> None:
-        ledger = self._replica.ledger
-
-        async def needed() -> bool:
-            link = await ledger.of_call(tenant, call_id)
-            running = link is not None and link.response.running
-            return running or await ledger.open_request(tenant, call_id) is not None
-
-        try:
-            found = await ledger.open_request(tenant, call_id)
-            if found is not None and found[0].successor is None:
-                await time_out(self._replica, found[0])
-            elif found is None and not await needed():
-                await self._drop(entry, now, needed)
-        except (VersionMissing, StoreUnavailable, ApiError):
-            self._replica.decline(entry, 2)
-        except Refusal as error:
-            about = {"tenant": tenant, "call_id": call_id}
-            log.error("A request's deadline cannot take effect: %s", error, extra=about)
-            self._replica.decline(entry)
-        finally:
-            self._busy.discard(entry.member)
 
     async def _drop(self, entry: Hint, now: float, needed: Callable[[], Awaitable[object]]) -> bool:
         """Remove an entry that had nothing behind it, unless it is just ahead of its commit.

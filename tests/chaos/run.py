@@ -34,6 +34,7 @@ class Plan:
 
 def _http(url: str) -> httpx.AsyncClient:
     # One for each client: a pool's work grows with the square of its connections.
+    # There is no TLS here, and each would load all the system's certificates.
     return httpx.AsyncClient(base_url=url, timeout=None, trust_env=False, verify=False)
 
 

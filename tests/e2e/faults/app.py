@@ -78,6 +78,8 @@ async def perform(ctx: Context, given: list) -> None:
                 await ctx.say(flood(int(count)))
             case ["ask", prompt]:
                 await ctx.ask(prompt, bool)
+            case ["ask_role", role]:
+                await ctx.ask("May I?", bool, to=role)
             case ["ask_briefly", seconds]:
                 try:
                     await ctx.ask("Quick?", bool, timeout=float(seconds))

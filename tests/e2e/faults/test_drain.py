@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from contextlib import suppress
 
+import httpx
 import pytest
 
 from tests.support.nginx import Nginx
@@ -20,8 +22,12 @@ NO_LAPSE = {"REJOINDER_LEASE_SECONDS": "600", "REJOINDER_DRAIN_SECONDS": "3"}
 
 
 def terminate(server):
+    def draining():
+        with suppress(httpx.TransportError):  # a worker with nothing to drain is gone at once
+            return send(server, "GET", "/readyz").status_code == 503
+
     os.kill(server.pid, signal.SIGTERM)
-    wait_until(lambda: send(server, "GET", "/readyz").status_code == 503, "/readyz to fail")
+    wait_until(draining, "/readyz to fail")
 
 
 def test_sigterm_lets_short_turns_finish_and_hands_over_the_rest(redis_url, tmp_path, threads):
@@ -45,7 +51,8 @@ def test_sigterm_lets_short_turns_finish_and_hands_over_the_rest(redis_url, tmp_
         assert texts(waiting.result()) == ["Done."]  # on the connection that it always had
         long.reached("middle", 2)
         long.release("middle")
-        moving.until_interrupted()  # it outlasts the replica
+        with pytest.raises(httpx.RemoteProtocolError):  # it outlasts the replica
+            moving.until("completed")
         leaving.wait()
         long.release("last")
         assert texts(moving.resume(staying).finish()) == [None, "one two"]
@@ -128,8 +135,7 @@ def test_workers_report_as_one_and_take_over_from_each_other(serve, redis_url, j
 
     stream = Stream(server, job.body("hold last", "say Done."))
     job.reached("last")
-    os.kill(server.pid, signal.SIGTERM)
-    wait_until(lambda: send(server, "GET", "/readyz").status_code == 503, "the workers to drain")
+    terminate(server)
     job.release("last")
     assert texts(stream.finish()) == ["Done."]
     assert server.wait() == 0

@@ -5,6 +5,7 @@ import time
 import httpx
 import pytest
 
+from rejoinder.engine.codec import seal, unseal
 from tests.support.processes import wait_until
 
 from .scene import (
@@ -192,3 +193,40 @@ def test_a_replica_that_lacks_a_sub_workflows_version_gives_the_turn_back(redis_
         assert texts(stream.resume(newer).finish()) == ["Done."]
         assert job.names() == ["first", "second", "second"]
         assert job.effects()[-1].pid == owner.pid
+
+
+@pytest.mark.slow
+def test_a_failure_from_before_a_crash_is_still_reported_and_its_step_not_repeated(pair, job):
+    one = create(pair[0], job.body("ask One?", "fail payment"))
+    both = create(
+        pair[0], job.body("ask Two?", "hold other", "hold last", previous_response_id=one["id"])
+    )
+    answers = [approval({**both, "output": [call]})["input"][0] for call in both["output"]]
+    id = create(pair[0], approval(both, background=True) | {"input": answers})["id"]
+
+    def has_failed():
+        trace = send(pair[1], "GET", f"/responses/{id}/trace").json()["data"]
+        return any(row.get("phase") == "failed" for row in trace)
+
+    wait_until(has_failed, "the first turn to fail")
+    job.release("other")
+    job.reached("last")
+    pair[0].kill()
+    job.release("last")
+    assert ended(pair[1], id)["error"]["message"] == "payment failed."
+    assert len(job.effects("payment")) == 1
+
+
+@pytest.mark.slow
+def test_a_turn_is_taken_over_though_a_later_release_added_to_its_commits(pair, redis, job):
+    id = begin(pair[0], job, "hold work", "say Done.")
+    job.reached("work")
+    pair[0].kill()
+    record, name = record_of(redis), f"d:{id[-24:]}:0"
+    commit = unseal(redis.client.hget(record, name)) | {"usage": [1, 2, 0, 0, 0, 9], "new": 1}
+    commit["trace"] += [["webhook", 1], ["step", 2, "script", "1/9", "started", "newer", "more"]]
+    redis.client.hset(record, name, seal(commit))
+    job.release("work")
+    assert ended(pair[1], id)["usage"]["total_tokens"] == 3
+    trace = send(pair[1], "GET", f"/responses/{id}/trace").json()["data"]
+    assert "newer" in [row.get("name") for row in trace]
