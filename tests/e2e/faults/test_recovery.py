@@ -166,8 +166,9 @@ def test_index_entries_of_a_later_release_are_left_alone_and_stale_ones_removed(
 @pytest.mark.slow
 def test_a_replica_leaves_alone_an_agent_or_version_that_it_does_not_serve(redis_url, job, serve):
     refunds = APP.parents[1] / "apps" / "refunds.py"
-    serve(refunds, store=redis_url)
+    stranger = serve(refunds, store=redis_url)
     with replicas(redis_url, {}, {"VERSION": "2"}) as (owner, newer):
+        unwanted = begin(owner, Job(job.folder / "unwanted"), "hold on")
         id = begin(owner, job, "effect first", "hold second", "say Done.")
         job.reached("second")
         owner.kill()
@@ -175,6 +176,8 @@ def test_a_replica_leaves_alone_an_agent_or_version_that_it_does_not_serve(redis
         time.sleep(2 * LEASE)
         assert retrieve(newer, id)["status"] == "in_progress"
         assert job.names() == ["first", "second"]
+        cancelled = send(stranger, "POST", f"/responses/{unwanted}/cancel").json()
+        assert cancelled["status"] == "cancelled"
 
         owner.start()
         assert texts(ended(newer, id)) == ["Done."]
