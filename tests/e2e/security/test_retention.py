@@ -18,7 +18,12 @@ RETENTION = 4
 @pytest.fixture(scope="module", params=STORES)
 def brief(request, tmp_path_factory):
     with Site(request.param, tmp_path_factory.mktemp("brief")) as site:
-        yield site.start(retention_seconds=RETENTION, event_log_seconds=1, lease_seconds=2)
+        yield site.start(
+            retention_seconds=RETENTION,
+            event_log_seconds=1,
+            lease_seconds=2,
+            tenant_concurrent_turns=10,
+        )
 
 
 def nothing_is_left(site, tenant):
