@@ -36,7 +36,7 @@ class Home(BaseModel):
     pet: Pet
 
 
-class Declined(Exception):
+class CardRefused(Exception):
     def __init__(self, code):
         super().__init__(f"declined with {code}")
         self.code = code
@@ -113,13 +113,13 @@ async def test_a_caught_failure_is_raised_again_by_a_restore_without_running_the
 
     async def charge():
         charges.append(1)
-        raise Declined(51)
+        raise CardRefused(51)
 
     @workflow
     async def pay(ctx):
         try:
             await ctx.step(charge)
-        except Declined as error:
+        except CardRefused as error:
             await ctx.ask("another card?")
             return [error.code, str(error)]
 
