@@ -2,7 +2,9 @@
 
 import asyncio
 import os
-from datetime import date
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import IntEnum
 from pathlib import Path
 from typing import Literal
 
@@ -97,6 +99,45 @@ async def survey(ctx: Context, text: str) -> str:
     return repr(list(answers))
 
 
+class Size(IntEnum):
+    SMALL = 1
+    LARGE = 2
+
+
+class Part(BaseModel):
+    name: str
+    inside: "Part | None" = None
+
+
+class Seat(BaseModel):
+    holder: Guest | None = Guest(name="A guest", age=30)
+    companion: Guest | None = None
+    remark: str | None = "none yet"
+    tags: list[str] = ["window"]
+
+
+ANSWER_TYPES = {
+    "decimal": Decimal,
+    "float": float,
+    "moment": datetime,
+    "time": time,
+    "enum": Size,
+    "literal": Literal["1", "two"],
+    "no number": int | None,
+    "no text": str | None,
+    "list": list[str],
+    "tuple": tuple[int, str],
+    "recursive": Part,
+    "defaults": Seat,
+}
+
+
+@workflow(allow=[Size, Part, Seat])
+async def typed(ctx: Context, name: str) -> str:
+    """Asks for an answer of the type that it is told."""
+    return f"Got {await ctx.ask('Which?', ANSWER_TYPES[name])!r}"
+
+
 @workflow
 async def impatient(ctx: Context, text: str) -> str:
     try:
@@ -140,4 +181,4 @@ async def ship(ctx: Context, gate: str) -> str:
 checks = Graph("checks", start=split).fan_out(split, [stock, credit]).join([stock, credit], merge)
 order = Graph("order", start=receive).chain(receive, checks.build(), ship).build()
 
-agents = [*examples, story, recall, marked, booking, survey, impatient, order]
+agents = [*examples, story, recall, marked, booking, survey, typed, impatient, order]

@@ -176,7 +176,9 @@ def test_markup_stays_text_wherever_it_is_shown(visit, server):
     nothing_became_an_element()
 
     console.go("Inbox")
-    expect(page.locator(".inbox form", has_text=MARKUP).locator("dd")).to_have_text(MARKUP)
+    expect(page.locator(".inbox").get_by_role("form", name=MARKUP).locator("dd")).to_have_text(
+        MARKUP
+    )
     nothing_became_an_element()
 
     page.go_back()

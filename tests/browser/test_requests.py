@@ -124,6 +124,58 @@ def test_a_models_errors_show_beside_their_fields_and_lose_nothing_typed(visit, 
     console.excuse("400")
 
 
+TYPED = [
+    ("decimal", {"Answer": "0.10"}, "Decimal('0.10')"),
+    ("float", {"Answer": "-1.5e3"}, "-1500.0"),
+    ("moment", {"Answer": "2030-01-31T09:30:00"}, "datetime.datetime(2030, 1, 31, 9, 30)"),
+    ("time", {"Answer": "09:30"}, "datetime.time(9, 30)"),
+    ("enum", {"Answer": ["2"]}, "<Size.LARGE: 2>"),
+    ("literal", {"Answer": ["1"]}, "'1'"),
+    ("no number", {}, "None"),
+    ("no text", {}, "None"),
+    ("list", {}, "[]"),
+    ("tuple", {"Answer": '[1, "a"]'}, "(1, 'a')"),
+    (
+        "recursive",
+        {"Name": "box", "Inside": '{"name": "lid"}'},
+        "Part(name='box', inside=Part(name='lid', inside=None))",
+    ),
+    (
+        "defaults",
+        {"Remark": ""},
+        "Seat(holder=Guest(name='A guest', age=30), companion=None, remark=None, tags=['window'])",
+    ),
+]
+
+
+def test_each_kind_of_schema_gives_the_workflow_the_value_that_was_entered(visit, server):
+    console = visit(server.url, agent="typed")
+    for name, entries, value in TYPED:
+        console.say(name)
+        for label, entry in entries.items():
+            control = console.forms.get_by_label(label)
+            if isinstance(entry, list):
+                control.select_option(label=entry)
+            else:
+                control.fill(entry)
+        console.button("Send answer").click()
+        expect(console.turns.locator(".turn").last.locator(".message .text")).to_have_text(
+            f"Got {value}"
+        )
+
+
+def test_the_second_half_of_a_double_click_answers_nothing(visit, server):
+    console = visit(server.url, agent="refund")
+    console.say("C03")
+    console.button("Approve").first.click()
+    expect(console.button("Approve")).to_have_count(1)
+    console.button("Approve").hover()
+    console.page.mouse.down(click_count=2)
+    console.page.mouse.up(click_count=2)
+    console.button("Deny").click()
+    console.shows("Declined.")
+
+
 def test_answering_one_question_keeps_what_is_typed_into_another(visit, server):
     console = visit(server.url, agent="survey")
     console.say("Ask away")

@@ -12,7 +12,7 @@ import { turnView } from "./turn.js";
 import { clip } from "./words.js";
 import { workflowPanel } from "./workflow.js";
 
-const NEAR_THE_END = 80;
+const NEAR_THE_END = 60;
 
 export function chatView(agent, place, { caller, signal, onTurnEnd }) {
   const traced = !caller?.user || caller.roles.includes("operator");
@@ -34,9 +34,13 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
     "div",
     { class: "welcome" },
     h("h2", {}, `Chat with ${agent.id}`),
-    h("p", { class: "quiet" }, "Send a message to begin. If it needs an answer, a form appears here."),
+    h(
+      "p",
+      { class: "quiet" },
+      "Send a message to begin. If it needs an answer, a form appears here.",
+    ),
   );
-  const scroller = h("div", { class: "scroller" }, earlier, welcome, turns);
+  const scroller = h("div", { class: "scroller", tabindex: -1 }, earlier, welcome, turns);
   const problem = h("p", { class: "banner error", role: "alert" });
   const trouble = h("p", { class: "banner", role: "status" });
   const branching = h(
@@ -59,9 +63,22 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
       flip,
       h("a", { class: "button", href: chatLink(agent.id) }, "New chat"),
     ),
-    h("section", { class: "talk", "aria-label": "Chat" }, scroller, branching, trouble, problem, box.element),
+    h(
+      "section",
+      { class: "talk", "aria-label": "Chat" },
+      scroller,
+      branching,
+      trouble,
+      problem,
+      box.element,
+    ),
     panel.element,
   );
+
+  /** On a touch screen, the box would bring up a keyboard over what is about to be said. */
+  function focus() {
+    (matchMedia("(pointer: coarse)").matches ? scroller : box).focus();
+  }
 
   function showPanel(shown) {
     flip.ariaPressed = String(shown);
@@ -108,7 +125,7 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
       branch: () => (location.hash = chatLink(agent.id, turn.response.id, latest ?? at)),
       copy: () => copyAsCurl(turn, caller !== null),
       inspect: () => inspect(turn),
-      resume: () => thread.sending || attempt(() => thread.send([]).then(box.focus)),
+      resume: () => thread.sending || attempt(() => thread.send([]).then(focus)),
     });
   }
 
@@ -116,7 +133,7 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
     async function send(output) {
       if (thread.sending || thread.running) throw new Error("Wait for the turn that is running.");
       await thread.send([answerItem(request, output)]);
-      box.focus();
+      focus();
     }
     return forms.get(request.call_id) ?? requestForm(request, { send, explain });
   }
@@ -159,7 +176,13 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
     box.update({ running, busy: running || sending || !opened, placeholder });
     panel.update(thread.turns, inspected ?? head);
     if (follows) scroller.scrollTop = scroller.scrollHeight;
-    if (head && !running && announced !== head) tell((announced = head), asked);
+    if (head && !running && announced !== head) {
+      announced = head;
+      // A form that is taller than the view is read from its top.
+      const top = views.get(head).requests.offsetTop - NEAR_THE_END;
+      if (follows && asked.length) scroller.scrollTop = Math.min(scroller.scrollTop, top);
+      tell(head, asked);
+    }
   }
 
   function showForms(asked) {
@@ -170,7 +193,11 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
     if (!head || isRunning(head.response)) return;
     forms = new Map(asked.map((request) => [request.call_id, formOf(request)]));
     const { requests } = views.get(head);
-    if (!requests.firstChild) fill(requests, [...forms.values()].map((form) => form.element));
+    if (!requests.firstChild)
+      fill(
+        requests,
+        [...forms.values()].map((form) => form.element),
+      );
     // Only the trace says whom a request is for.
     for (const row of thread.turns.flatMap((turn) => turn.trace)) {
       if (row.type === "request") forms.get(row.call_id)?.address(row.to);
@@ -194,7 +221,7 @@ export function chatView(agent, place, { caller, signal, onTurnEnd }) {
     });
   }
   render();
-  return { element, title: agent.id, focus: box.focus };
+  return { element, title: agent.id, focus };
 }
 
 /** The requests that need a form. A handoff's turn does not, if a plain message would answer it. */

@@ -28,7 +28,12 @@ export async function copyAsCurl(turn, authenticated) {
     { "aria-labelledby": titleId, onclose: () => dialog.remove() },
     h("h2", { id: titleId }, "This turn as curl"),
     code,
-    h("footer", {}, outcome, button("Close", () => dialog.close(), { autofocus: true })),
+    h(
+      "footer",
+      {},
+      outcome,
+      button("Close", () => dialog.close(), { autofocus: true }),
+    ),
   );
   document.body.append(dialog);
   dialog.showModal();

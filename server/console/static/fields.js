@@ -21,7 +21,13 @@ const EXAMPLES = { "date-time": "2030-01-31T09:30:00Z", duration: "PT1H30M" };
 export function field(declared, { label, required, root = declared, seen = [] }) {
   const { schema, nullable, refs } = resolve(declared, root);
   const recursive = refs.some((ref) => seen.includes(ref));
-  const place = { label, required: required && !nullable, root, seen: [...seen, ...refs] };
+  const place = {
+    label,
+    required: required && !nullable,
+    nullable,
+    root,
+    seen: [...seen, ...refs],
+  };
   const made = (recursive ? json : makerOf(schema))(schema, place);
   const read = () => {
     const text = made.read();
@@ -97,8 +103,7 @@ function frame(control, { label, required }, hints, read) {
 
 function choice(schema, place) {
   const values = schema.enum ?? ("const" in schema ? [schema.const] : [true, false]);
-  const shown = (value) =>
-    typeof value === "boolean" ? (value ? "Yes" : "No") : textual(value);
+  const shown = (value) => (typeof value === "boolean" ? (value ? "Yes" : "No") : textual(value));
   const select = h(
     "select",
     {},
@@ -123,7 +128,7 @@ function text(schema, place) {
   return frame(input, place, hints, (made) => {
     if (input.validity.badInput) refuse(made, `Enter the whole ${format}.`);
     if (input.value) return JSON.stringify(input.value);
-    return schema.default && !format ? '""' : undefined;
+    return schema.default && !format && !place.nullable ? '""' : undefined;
   });
 }
 
@@ -131,7 +136,8 @@ function number(schema, place) {
   const whole = schema.type === "integer";
   // Not type=number, which rounds, and whose value is empty for what it cannot read.
   const input = h("input", { type: "text", autocomplete: "off" });
-  if ((schema.minimum ?? schema.exclusiveMinimum) >= 0) input.inputMode = whole ? "numeric" : "decimal";
+  if ((schema.minimum ?? schema.exclusiveMinimum) >= 0)
+    input.inputMode = whole ? "numeric" : "decimal";
   input.value = schema.default == null ? "" : textual(schema.default);
   const bounds = Object.keys(BOUNDS).filter((name) => name in schema);
   const range = bounds.map((name) => `${BOUNDS[name]} ${textual(schema[name])}`).join(" and ");
@@ -177,16 +183,24 @@ function object(schema, place) {
   const members = new Map(
     Object.entries(schema.properties).map(([name, member]) => {
       const required = schema.required?.includes(name);
-      return [name, field(member, { ...place, label: member.title ?? humane(name), required })];
+      const filled = schema.default ? { ...member, default: schema.default[name] } : member;
+      return [name, field(filled, { ...place, label: member.title ?? humane(name), required })];
     }),
   );
-  const body = h("div", { class: "fields" }, [...members.values()].map((each) => each.element));
-  const typed = () => [...body.querySelectorAll("input, select, textarea")].map((c) => c.value).join();
+  const body = h(
+    "div",
+    { class: "fields" },
+    [...members.values()].map((each) => each.element),
+  );
+  const typed = () =>
+    [...body.querySelectorAll("input, select, textarea")].map((c) => c.value).join();
   const untouched = typed();
   const made = frame(body, place, [schema.description], () => {
-    if (!place.required && typed() === untouched) return undefined;
+    if (!place.required && !schema.default && typed() === untouched) return undefined;
     const texts = readAll([...members.values()]);
-    const pairs = [...members.keys()].map((name, n) => texts[n] && `${JSON.stringify(name)}:${texts[n]}`);
+    const pairs = [...members.keys()].map(
+      (name, n) => texts[n] && `${JSON.stringify(name)}:${texts[n]}`,
+    );
     return `{${pairs.filter(Boolean).join(",")}}`;
   });
   return { ...made, find: ([name, ...steps]) => members.get(name)?.find(steps) ?? made };
@@ -205,7 +219,12 @@ function list(schema, place) {
       row.remove();
       more.focus();
     };
-    const row = h("div", { class: "row" }, item.element, button("Remove", remove, { class: "plain" }));
+    const row = h(
+      "div",
+      { class: "row" },
+      item.element,
+      button("Remove", remove, { class: "plain" }),
+    );
     items.push(item);
     more.before(row);
     return row;

@@ -1,7 +1,7 @@
 // The requests that this caller may answer, from every conversation.
 
 import { call, rest } from "./api.js";
-import { announce, button, fill, h, setText } from "./dom.js";
+import { button, fill, h, setText } from "./dom.js";
 import { chatLink } from "./places.js";
 import { requestForm } from "./request.js";
 import { answerItem } from "./responses.js";
@@ -33,7 +33,14 @@ export function inboxView({ signal, onRead }) {
   const list = h("ul", { class: "inbox", "aria-label": "Requests" });
   const empty = h("p", { class: "empty", hidden: true }, "Nothing is waiting for you.");
   const problem = h("p", { class: "banner error", role: "alert" });
-  const more = button("Show more", () => refresh(++pages), { hidden: true });
+  const more = button(
+    "Show more",
+    () => {
+      pages += 1;
+      refresh();
+    },
+    { hidden: true },
+  );
 
   async function refresh() {
     const read = ++reads;
@@ -58,12 +65,19 @@ export function inboxView({ signal, onRead }) {
     const { agent, created_at, expires_at, response_id } = request;
     const link = (id) => response_id && h("a", { href: chatLink(agent, id) }, "Open the chat");
     const times = [`Asked ${moment(created_at)}`, expires_at && `due ${moment(expires_at)}`];
-    const footer = h("p", { class: "quiet" }, times.filter(Boolean).join(", "), response_id && " · ", link(response_id));
+    const footer = h(
+      "p",
+      { class: "quiet" },
+      times.filter(Boolean).join(", "),
+      response_id && " · ",
+      link(response_id),
+    );
     const form = requestForm(request, { send, footer }).element;
     const actions = form.querySelector("footer");
     const receipt = h("p", { class: "receipt", tabindex: -1, hidden: true });
     actions.after(receipt);
     list.append(h("li", {}, form));
+    // While its answer is on its way, or may need sending again, it is missing from the list.
     let tried = false;
 
     function close(closed, ...words) {
@@ -83,7 +97,6 @@ export function inboxView({ signal, onRead }) {
       if (chat) rememberChat({ ...chat, response: response.id }, response_id);
       close(true, "Your answer was recorded. ", link(response.id));
       receipt.focus();
-      announce("Your answer was recorded.");
       refresh();
     }
 
@@ -101,7 +114,16 @@ export function inboxView({ signal, onRead }) {
   const element = h(
     "div",
     { class: "page" },
-    h("div", { class: "narrow" }, heading, h("p", { class: "quiet" }, "Requests that you may answer, the oldest first."), problem, empty, list, more),
+    h(
+      "div",
+      { class: "narrow" },
+      heading,
+      h("p", { class: "quiet" }, "Requests that you may answer, the oldest first."),
+      problem,
+      empty,
+      list,
+      more,
+    ),
   );
   return { element, title: "Inbox", focus: () => heading.focus() };
 }

@@ -1,7 +1,7 @@
 // Places boxes in rows, from the top down, and routes the edges between them. Geometry only.
 
 const GAP_X = 20;
-const GAP_Y = 46;
+const GAP_Y = 52;
 const LANE = 8;
 const LOOP = 22;
 
@@ -27,7 +27,15 @@ export function arrange(boxes, edges) {
   return size;
 }
 
-const cell = (width, height, box) => ({ width, height, box, margin: 0, row: 0, above: [], below: [] });
+const cell = (width, height, box) => ({
+  width,
+  height,
+  box,
+  margin: 0,
+  row: 0,
+  above: [],
+  below: [],
+});
 
 /** Turns round the links that close a cycle, and puts each cell below all that lead to it. */
 function rank(cells, links) {
@@ -72,10 +80,12 @@ function passThrough(link, rows) {
 const middle = (each) => each.x + each.width / 2;
 
 function place(rows) {
-  const widthOf = (row) => row.reduce((sum, each) => sum + each.width + each.margin + GAP_X, -GAP_X);
+  const widthOf = (row) =>
+    row.reduce((sum, each) => sum + each.width + each.margin + GAP_X, -GAP_X);
   const width = Math.max(...rows.map(widthOf));
   // Sitting under what leads to it keeps most edges from crossing.
-  const pull = ({ above }) => above.reduce((sum, { from }) => sum + middle(from), 0) / (above.length || 1);
+  const pull = ({ above }) =>
+    above.reduce((sum, { from }) => sum + middle(from), 0) / (above.length || 1);
   let y = 0;
   for (const row of rows) {
     row.sort((a, b) => pull(a) - pull(b));
@@ -101,7 +111,12 @@ function route({ edge, hops, cells, backwards }) {
   const points = hops.flatMap((hop) => {
     const { from, to } = hop;
     const [out, into] = [port(from, from.below, hop, "to"), port(to, to.above, hop, "from")];
-    return [[out, from.y + from.height], [out, from.bottom], [into, to.top], [into, to.y]];
+    return [
+      [out, from.y + from.height],
+      [out, from.bottom],
+      [into, to.top],
+      [into, to.y],
+    ];
   });
   const [[x1, y1], [x2, y2]] = points.slice(1, 3);
   const lane = cells.length > 2 && cells[1];
@@ -112,6 +127,11 @@ function route({ edge, hops, cells, backwards }) {
 function loop(edge, { x, y, width, height }) {
   const [side, level] = [x + width, y + height / 2];
   edge.loop = true;
-  edge.points = [[side, level - 8], [side + LOOP, level - 14], [side + LOOP, level + 14], [side, level + 8]];
+  edge.points = [
+    [side, level - 8],
+    [side + LOOP, level - 14],
+    [side + LOOP, level + 14],
+    [side, level + 8],
+  ];
   edge.labelAt = [side + LOOP + edge.labelWidth / 2, level];
 }

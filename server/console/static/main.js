@@ -38,7 +38,11 @@ function route() {
     if (place.inbox) return inboxView({ signal, onRead: showCount });
     keepCounting(signal);
     if (!agent) return homeView(served.data, place.agent);
-    return chatView(agent, place, { caller: served.caller, signal, onTurnEnd: () => count(signal) });
+    return chatView(agent, place, {
+      caller: served.caller,
+      signal,
+      onTurnEnd: () => count(signal),
+    });
   });
 }
 
@@ -69,7 +73,8 @@ function enter(models) {
   byId("places").hidden = false;
   fill(
     byId("account"),
-    tenant && h("span", { class: "quiet" }, user ?? tenant, roles.length > 0 && ` (${roles.join(", ")})`),
+    tenant &&
+      h("span", { class: "quiet" }, user ?? tenant, roles.length > 0 && ` (${roles.join(", ")})`),
     session.key() && button("Sign out", signOut, { class: "plain" }),
   );
   route();

@@ -80,7 +80,12 @@ function shape(outline, path, states) {
   }
   const made = box(outline.name, label, state, "group", arrange(parts, edges));
   const drawFrame = made.draw;
-  made.draw = () => drawFrame(edges.map(line), edges.map(caption), parts.map((part) => part.draw()));
+  made.draw = () =>
+    drawFrame(
+      edges.map(line),
+      edges.map(caption),
+      parts.map((part) => part.draw()),
+    );
   return made;
 }
 
@@ -121,8 +126,17 @@ function canvas(label, { width, height }, ...children) {
   const head = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, orient: "auto-start-reverse" };
   const element = svg(
     "svg",
-    { class: "picture", viewBox: `-2 -2 ${width + 4} ${height + 4}`, role: "group", "aria-label": label },
-    svg("marker", { ...head, markerWidth: 5.5, markerHeight: 5.5 }, svg("path", { d: "M0 0L8 4L0 8z" })),
+    {
+      class: "picture",
+      viewBox: `-2 -2 ${width + 4} ${height + 4}`,
+      role: "group",
+      "aria-label": label,
+    },
+    svg(
+      "marker",
+      { ...head, markerWidth: 5.5, markerHeight: 5.5 },
+      svg("path", { d: "M0 0L8 4L0 8z" }),
+    ),
     children,
   );
   element.style.setProperty("--width", `${width + 4}px`);
@@ -148,11 +162,17 @@ export function treePicture(name, runs) {
     const old = node.children.length - MOST_CHILDREN;
     const shown = node.children.filter((child, n) => n >= old || child.state !== "finished");
     const hidden = node.children.length - shown.length;
-    if (hidden) grow({ name: `${hidden} earlier`, type: "step", state: "finished", children: [] }, made);
+    if (hidden)
+      grow({ name: `${hidden} earlier`, type: "step", state: "finished", children: [] }, made);
     for (const child of shown) grow(child, made);
   }
   for (const run of runs) grow(run);
   const width = boxes.reduce((most, each) => Math.max(most, each.x + each.width), 0);
   const size = { width, height: boxes.at(-1).y + HEIGHT };
-  return canvas(`The calls of ${name}`, size, twigs, boxes.map((each) => each.draw()));
+  return canvas(
+    `The calls of ${name}`,
+    size,
+    twigs,
+    boxes.map((each) => each.draw()),
+  );
 }

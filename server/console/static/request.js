@@ -35,14 +35,22 @@ function details(asked) {
   const { kind, prompt, request } = asked;
   if (kind === "tool_approval") return table(request.arguments);
   if (!isReview(asked)) {
-    const unsaid = Object.entries(request).filter(([name, value]) => name !== "prompt" || value !== prompt);
+    const unsaid = Object.entries(request).filter(
+      ([name, value]) => name !== "prompt" || value !== prompt,
+    );
     return table(Object.fromEntries(unsaid));
   }
   return [
-    request.stalled && h("p", { class: "quiet" }, "The last plan made no progress. This replaces it."),
+    request.stalled &&
+      h("p", { class: "quiet" }, "The last plan made no progress. This replaces it."),
     h("blockquote", { dir: "auto" }, request[REVIEWED[kind]]),
     request.facts &&
-      h("details", {}, h("summary", {}, "Facts"), h("p", { class: "text", dir: "auto" }, request.facts)),
+      h(
+        "details",
+        {},
+        h("summary", {}, "Facts"),
+        h("p", { class: "text", dir: "auto" }, request.facts),
+      ),
   ];
 }
 
@@ -53,24 +61,45 @@ function controls(request) {
   if (isReview(request)) {
     const input = field({ type: "string" }, { label: "Feedback" });
     const approve = () => {
-      if (input.read()) return unfit(input, "Approving would drop this. Clear it, or request changes.");
+      if (input.read())
+        return unfit(input, "Approving would drop this. Clear it, or request changes.");
       return '{"approved":true}';
     };
     const revise = () => `{"feedback":${input.read() ?? unfit(input, "Say what to change.")}}`;
-    return { input, actions: [["Approve", approve], ["Request changes", revise]] };
+    return {
+      input,
+      actions: [
+        ["Approve", approve],
+        ["Request changes", revise],
+      ],
+    };
   }
   if (request.kind === "tool_approval") {
     const input = field({ type: "string" }, { label: "Reason for denying" });
     const deny = () => `{"approved":false,"reason":${input.read() ?? "null"}}`;
-    return { input, actions: [["Approve", () => '{"approved":true}'], ["Deny", deny]] };
+    return {
+      input,
+      actions: [
+        ["Approve", () => '{"approved":true}'],
+        ["Deny", deny],
+      ],
+    };
   }
   if (isDecision(request)) {
     const [yes, no] = decisionWords(request);
-    return { actions: [[yes, () => "true"], [no, () => "false"]] };
+    return {
+      actions: [
+        [yes, () => "true"],
+        [no, () => "false"],
+      ],
+    };
   }
   const input = field(request.answer_schema, { label: "Answer", required: true });
-  // Text is taken as typed, so it goes without its quotes.
-  const answer = (json = input.read()) => (json.startsWith('"') ? JSON.parse(json) : json);
+  function answer() {
+    const json = input.read();
+    // Text is taken as typed: so it goes without its quotes, and null goes as the bare value.
+    return json === "null" || json.startsWith('"') ? JSON.parse(json) : json;
+  }
   return { input, actions: [["Send answer", answer]] };
 }
 
@@ -88,7 +117,11 @@ export function requestForm(request, { send, explain = (error) => error.message,
   const titleId = newId();
   const role = h("span", { class: "tag", hidden: true });
   const problem = h("p", { class: "error", role: "alert" });
-  const buttons = actions.map(([label], n) => h("button", { class: n === 0 && "primary" }, label));
+  // The second half of a double click may land on the next request's button.
+  const onclick = (event) => event.detail > 1 && event.preventDefault();
+  const buttons = actions.map(([label], n) =>
+    h("button", { class: n === 0 && "primary", onclick }, label),
+  );
 
   async function submit(event) {
     event.preventDefault();
@@ -115,7 +148,13 @@ export function requestForm(request, { send, explain = (error) => error.message,
   const form = h(
     "form",
     { class: "request", novalidate: true, "aria-labelledby": titleId, onsubmit: submit },
-    h("header", {}, h("span", { class: "kind" }, humane(request.kind)), role, h("span", { class: "quiet" }, request.path)),
+    h(
+      "header",
+      {},
+      h("span", { class: "kind" }, humane(request.kind)),
+      role,
+      h("span", { class: "quiet" }, request.path),
+    ),
     h("h2", { id: titleId, class: "text", dir: "auto" }, headline(request)),
     details(request),
     input?.element,

@@ -20,7 +20,7 @@ export const textOf = (item) =>
     : rawText(item);
 
 function rawText(item) {
-  const parts = item.content ?? item.summary ?? item.output ?? [];
+  const parts = "output" in item ? item.output : (item.content ?? item.summary ?? []);
   if (typeof parts === "string") return parts;
   if (!Array.isArray(parts)) return JSON.stringify(parts);
   return parts.map((part) => part.text ?? `[${part.type}]`).join("");
@@ -56,7 +56,9 @@ export function answerItem({ call_id, mcp }, output) {
 /** The response after one more event. */
 export function apply(response, event) {
   if (event.response) {
-    return isRunning(event.response) ? { ...event.response, output: response.output } : event.response;
+    return isRunning(event.response)
+      ? { ...event.response, output: response.output }
+      : event.response;
   }
   const item = response.output[event.output_index];
   switch (event.type) {

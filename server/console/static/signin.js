@@ -5,7 +5,12 @@ import { h } from "./dom.js";
 /** `tryKey(key)` throws if the key is refused. `refusal` is why the last one was, if it was. */
 export function signInView(tryKey, refusal) {
   const error = h("p", { class: "error", id: "key-error", role: "alert" }, refusal);
-  const input = h("input", { id: "key", type: "password", autocomplete: "off", "aria-describedby": "key-error" });
+  const input = h("input", {
+    id: "key",
+    type: "password",
+    autocomplete: "off",
+    "aria-describedby": "key-error",
+  });
 
   async function onsubmit(event) {
     event.preventDefault();
@@ -28,7 +33,11 @@ export function signInView(tryKey, refusal) {
       "form",
       { class: "sign-in", onsubmit },
       h("h1", {}, "Sign in"),
-      h("p", { class: "quiet" }, "This server needs an API key. It is kept in this tab until you close it."),
+      h(
+        "p",
+        { class: "quiet" },
+        "This server needs an API key. It is kept in this tab until you close it.",
+      ),
       h("div", { class: "field" }, h("label", { for: "key" }, "API key"), input, error),
       h("button", { class: "primary" }, "Sign in"),
     ),

@@ -150,7 +150,7 @@ export class Thread {
   async #follow(turn, stream) {
     if (!isRunning(turn.response)) return;
     const path = responsePath(turn.response.id);
-    const tracing = this.#keepTracing(turn).catch((error) => this.#report(error));
+    this.#keepTracing(turn).catch((error) => this.#report(error));
     let last = stream ? 0 : -1;
     await this.#patiently(async () => {
       let source = stream;
@@ -168,16 +168,17 @@ export class Thread {
       }
       if (isRunning(turn.response)) throw new ApiError(0, { message: "The stream was cut off." });
     });
-    // Not awaited: the trace's last rows must not hold up the next turn.
-    tracing.then(this.#changed);
   }
 
+  /** The last read is made after the turn has ended, and so is complete. */
   async #keepTracing(turn) {
-    for (let ended = !this.#traced; !ended; ) {
+    for (let ended = !this.#traced; !ended;) {
       ended = !isRunning(turn.response);
       turn.trace = await this.#patiently(() => this.#trace(turn.response.id));
       this.#changed();
-      if (isRunning(turn.response)) await rest(TRACE_SECONDS, this.#signal);
+      // It comes whole each time, so a long one is asked for less often.
+      const seconds = TRACE_SECONDS * (1 + turn.trace.length / 1000);
+      if (isRunning(turn.response)) await rest(seconds, this.#signal);
     }
   }
 

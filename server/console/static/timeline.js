@@ -14,9 +14,15 @@ export function timeline(runs, turns) {
   const cut = turns.some((turn) => turn.trace.some((row) => row.type === "truncated"));
   return [
     h("h3", {}, "Timeline"),
-    all.length > nodes.length && h("p", { class: "quiet" }, `The last ${MOST_ROWS} of ${all.length}.`),
+    all.length > nodes.length &&
+      h("p", { class: "quiet" }, `The last ${MOST_ROWS} of ${all.length}.`),
     cut && h("p", { class: "quiet" }, "The trace reached its limit, so later steps are missing."),
-    turns.map((turn) => group(turn, nodes.filter((node) => node.turn === turn))),
+    turns.map((turn) =>
+      group(
+        turn,
+        nodes.filter((node) => node.turn === turn),
+      ),
+    ),
   ];
 }
 
@@ -36,11 +42,21 @@ function group(turn, nodes) {
       "li",
       { "data-state": node.state },
       markIcon(node.state),
-      h("span", { class: "name" }, within && h("span", { class: "quiet" }, `${within} `), labelOf(node)),
+      h(
+        "span",
+        { class: "name" },
+        within && h("span", { class: "quiet" }, `${within} `),
+        labelOf(node),
+      ),
       h("span", { class: "track" }, bar),
       node.end === undefined
         ? h("span", { class: "took" }, state)
-        : h("span", { class: "took" }, h("span", { class: "unseen" }, `${state} after `), duration(node.end - node.start)),
+        : h(
+            "span",
+            { class: "took" },
+            h("span", { class: "unseen" }, `${state} after `),
+            duration(node.end - node.start),
+          ),
     );
   });
   return [h("h4", {}, `Turn at ${began}`), h("ol", { class: "timeline" }, rows)];

@@ -31,7 +31,8 @@ function sent(item, findRequest) {
 function speaker(name) {
   const element = h("p", { class: "speaker" }, name);
   const hue = [...name].reduce((sum, letter) => (sum * 31 + letter.codePointAt(0)) % 360, 0);
-  element.style.setProperty("--hue", hue);
+  // From green to purple: red and amber mean failed and waiting.
+  element.style.setProperty("--hue", 150 + hue / 2);
   return element;
 }
 

@@ -22,7 +22,12 @@ export function workflowPanel({ outline }, { traced, showLatest }) {
     }),
   );
   const canSwitch = traced && partsOf(outline).length > 0;
-  const past = h("p", { class: "banner" }, "As of an earlier turn. ", button("Show the latest", showLatest, { class: "plain" }));
+  const past = h(
+    "p",
+    { class: "banner" },
+    "As of an earlier turn. ",
+    button("Show the latest", showLatest, { class: "plain" }),
+  );
   const figure = h("div", { class: "figure", tabindex: 0, role: "group", "aria-label": "Picture" });
   const steps = h("div");
   const element = h(
@@ -32,7 +37,11 @@ export function workflowPanel({ outline }, { traced, showLatest }) {
     past,
     figure,
     traced
-      ? h("ul", { class: "legend", "aria-hidden": "true" }, LEGEND.map((s) => h("li", {}, markIcon(s), s)))
+      ? h(
+          "ul",
+          { class: "legend", "aria-hidden": "true" },
+          LEGEND.map((s) => h("li", {}, markIcon(s), s)),
+        )
       : h("p", { class: "quiet" }, NOT_TRACED),
     steps,
   );
@@ -49,7 +58,9 @@ export function workflowPanel({ outline }, { traced, showLatest }) {
     upTo = turns.slice(0, turns.indexOf(turn) + 1);
     past.hidden = upTo.length === turns.length;
     // This is called for every delta, and few of them change the picture.
-    const from = upTo.map(({ response, trace }) => [response.id, response.status, trace.length]).join();
+    const from = upTo
+      .map(({ response, trace }) => [response.id, response.status, trace.length])
+      .join();
     if (from !== drawnFrom) draw();
     drawnFrom = from;
   }
