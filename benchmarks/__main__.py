@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from . import growth, nodes, streams, throughput
+from . import growth, limits, nodes, streams, throughput
 
 BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "peer": throughput.peer,
@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "paused": growth.paused,
     "streams": streams.open_streams,
     "agent": streams.agent,
+    "limits": limits.limits,
 }
 
 chosen = [word.split("=") for word in sys.argv[1:] or [n for n in BENCHMARKS if n != "floor"]]

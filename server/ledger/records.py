@@ -6,6 +6,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from rejoinder.engine import Caller, CheckpointUnreadable, Usage
@@ -170,6 +171,10 @@ class Response(_Record):
         response.waiting = [_from_tree(Waiting, each)[0] for each in response.waiting]
         return response
 
+    def copy(self) -> Response:
+        """As `dataclasses.replace`, in a fraction of its time."""
+        return Response(*_positional(self), newer=self.newer)
+
     @property
     def key(self) -> Key:
         return Key(self.tenant, self.id.conversation)
@@ -228,6 +233,9 @@ class Response(_Record):
             error=self.failure() if self.status == "failed" else None,
             incomplete_reason="max_output_tokens" if self.status == "incomplete" else None,
         )
+
+
+_positional = attrgetter(*Response.__match_args__)
 
 
 @dataclass(slots=True)

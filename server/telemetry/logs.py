@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import logging
 import sys
+import time
 from collections.abc import Mapping
 from contextvars import ContextVar
-from datetime import UTC, datetime
+from functools import lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ _TALKATIVE = ("openai", "httpx", "httpx2", "httpcore", "httpcore2", "mcp")
 _CONTROLS = {
     code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
 }
+# All ASCII, so that no reader finds a line break or a bad encoding in it.
+_to_json = json.JSONEncoder(default=str, skipkeys=True, separators=(",", ":")).encode
 
 
 def bind(**fields: object) -> None:
@@ -56,8 +59,9 @@ class _Formatter(logging.Formatter):
         self._hidden = _NOT_EXTRA if log_content else _NOT_EXTRA | {"content"}
 
     def fields(self, record: logging.LogRecord) -> dict[str, Any]:
-        fields = {**log_context.get(), **vars(record)}
-        return {name: value for name, value in fields.items() if name not in self._hidden}
+        own = vars(record)
+        extra = {name: own[name] for name in sorted(own.keys() - self._hidden)}
+        return {**log_context.get(), **extra}
 
     def traceback(self, record: logging.LogRecord) -> str:
         return self.formatException(record.exc_info) if record.exc_info else ""
@@ -66,23 +70,27 @@ class _Formatter(logging.Formatter):
 class _Json(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "time": f"{_second(int(record.created))}.{int(record.msecs):03}+00:00",
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
         }
-        line |= {name: value for name, value in self.fields(record).items() if name not in line}
+        line = {**line, **self.fields(record), **line}  # ours come first, and none is replaced
         if traceback := self.traceback(record):
             line["exception"] = traceback
-        # All ASCII, so that no reader finds a line break or a bad encoding in it.
-        return json.dumps(line, default=str, skipkeys=True, separators=(",", ":"))
+        return _to_json(line)
+
+
+@lru_cache(maxsize=1)
+def _second(timestamp: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(timestamp))
 
 
 class _Text(_Formatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = "".join(f" {name}={value}" for name, value in self.fields(record).items())
-        time = self.formatTime(record, "%H:%M:%S")
-        lines = [f"{time} {record.levelname:<7} {record.getMessage().rstrip()}{fields}"]
+        clock = self.formatTime(record, "%H:%M:%S")
+        lines = [f"{clock} {record.levelname:<7} {record.getMessage().rstrip()}{fields}"]
         if traceback := self.traceback(record):
             lines += [f"  | {line}" for line in traceback.split("\n")]
         return "\n".join(line.translate(_CONTROLS) for line in lines)

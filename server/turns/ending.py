@@ -82,7 +82,8 @@ def conclude(
     settings, output, now = replica.settings, recorder.output, replica.store.now()
     # A key with no user may act in a user's conversation. That user may not approve what it asked.
     waiting = [replace(each, asked_by=each.asked_by or running.owner) for each in outcome.waiting]
-    response, own, error = replace(running, waiting=waiting), running.id.own, outcome.error
+    response, own, error = running.copy(), running.id.own, outcome.error
+    response.waiting = waiting
     put = replica.checkpoints.pack(response, outcome.checkpoint, parent, base)
     if error is None and checkpoint_bytes(response) > settings.max_checkpoint_bytes:
         error = PublicError(too_large(settings.max_checkpoint_bytes))

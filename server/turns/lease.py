@@ -50,7 +50,7 @@ class Fence:
         self.attempt, self.commits = self._lease.attempt, self._lease.commits
         self.cancelled = False
         self.on_cancel: Callable[[], object] = lambda: None
-        self.on_outage: Callable[[StoreUnavailable], object] = lambda error: None
+        self.on_outage: Callable[[StoreUnavailable], object] | None = None
 
     @property
     def admitted(self) -> bool:
@@ -145,7 +145,7 @@ class Fence:
                 if failing_since is None:
                     log.warning("The store is unavailable; the turn waits for it: %s", error)
                     failing_since = store.now()
-                elif store.now() - failing_since > PATIENCE:
+                elif self.on_outage and store.now() - failing_since > PATIENCE:
                     self.on_outage(error)
                 await asyncio.sleep(pause)
                 pause = min(pause * 2, 0.25)

@@ -60,7 +60,7 @@ class Turn:
         self.outage: StoreUnavailable | None = None
         self._parent, self._base, self._traceparent = parent, base, traceparent
         self._fence: Fence
-        self._writer = Writer(self, self._halt)
+        self._writer = Writer(self)
         self._spans: TurnSpans | None = None
         self._saved_messages = len(run.transcript)
         self._saved_asks = 0
@@ -103,10 +103,7 @@ class Turn:
     def hand_over(self) -> None:
         """Stop here, commit what is finished, and let another replica go on at once."""
         self._leaving = True
-        self._halt(_HandOver())
-
-    def _halt(self, error: Exception) -> None:
-        self.run.scheduler.halt(error)
+        self.halt(_HandOver())
 
     # From its start to its end.
 
@@ -209,6 +206,7 @@ class Turn:
         if self._timer is not None:
             self._timer.cancel()
         self._writer.abandon()
+        self._fence.on_outage = None  # a cycle, which would leave the turn to the collector
         if replica.turns.get(self.response.id) is self:
             del replica.turns[self.response.id]
         replica.background_turns -= self.response.background
@@ -290,6 +288,9 @@ class Turn:
             await writer.flush()
 
     # What its writer calls.
+
+    def halt(self, error: Exception) -> None:
+        self.run.scheduler.halt(error)
 
     def ends_now(self) -> bool:
         scheduler = self.run.scheduler

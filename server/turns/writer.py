@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Awaitable
 from typing import Protocol
 
 
@@ -14,12 +15,15 @@ class Source(Protocol):
     def ends_now(self) -> bool:
         """Whether the last write is about to be made, which takes along all that is new."""
 
+    def halt(self, error: Exception) -> None:
+        """Stop, since a write has failed."""
+
 
 class Writer:
-    __slots__ = ("_dirty", "_on_trouble", "_source", "_task", "_waiters", "trouble")
+    __slots__ = ("_dirty", "_source", "_task", "_waiters", "trouble")
 
-    def __init__(self, source: Source, on_trouble: Callable[[Exception], object]) -> None:
-        self._source, self._on_trouble = source, on_trouble
+    def __init__(self, source: Source) -> None:
+        self._source: Source = weakref.proxy(source)  # so that an ended turn is freed at once
         self.trouble: Exception | None = None
         """Why a write failed. There are no more after it."""
         self._dirty = False
@@ -65,7 +69,7 @@ class Writer:
                 _wake(waiters)
         except Exception as error:
             self.trouble = error
-            self._on_trouble(error)
+            self._source.halt(error)
             _wake(waiters + self._waiters)
         finally:
             self._task = None
