@@ -1,0 +1,100 @@
+"""What each release stored opens whole, and its paused runs go on with nothing done again."""
+
+import json
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.redis import RedisServer
+
+from .serving import HERE, WEATHER, answer, client, server
+
+FORMATS = sorted(file.parent.name for file in HERE.glob("*/responses.json"))
+
+
+class Opened:
+    def __init__(self, served, responses, effects):
+        self.served, self.responses, self._effects = served, responses, effects
+        self.customer = client(served)
+
+    def take_effects(self):
+        done = self._effects.read_text().splitlines()
+        self._effects.write_text("")
+        return done
+
+
+@pytest.fixture(scope="module", params=[f"{f}-{s}" for f in FORMATS for s in ("sqlite", "redis")])
+def stored(request, tmp_path_factory):
+    name, _, kind = request.param.rpartition("-")
+    copy = tmp_path_factory.mktemp("stored")
+    shutil.copytree(HERE / name, copy, dirs_exist_ok=True)
+    (effects := copy / "effects").touch()
+    with ExitStack() as stack:
+        url = f"sqlite:///{copy}/store.sqlite"
+        if kind == "redis":
+            url = stack.enter_context(RedisServer(copy, "appendonly no")).url
+        served = stack.enter_context(server(url, effects, COURIER="delivered"))
+        yield Opened(served, json.loads((copy / "responses.json").read_text())[kind], effects)
+
+
+def test_the_first_format_is_kept():
+    assert "format-1" in FORMATS
+
+
+def test_each_response_reads_as_it_did(stored):
+    for then in stored.responses.values():
+        now = stored.customer.responses.retrieve(then["id"]).to_dict()
+        assert {field: now[field] for field in then} == then
+
+
+def test_a_stream_is_replayed_from_its_middle(stored):
+    id = stored.responses["delivery"]["id"]
+    events = stored.customer.responses.retrieve(id, stream=True, starting_after=2)
+    assert [event.sequence_number for event in events][:2] == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "output", "said", "effects"),
+    [
+        ("diary", "question", "2030-05-06", "06 May: abcde? in 11 messages", []),
+        ("outer", "question", "1", "[1, 2]", []),
+        ("clerk", "tool_approval", "yes", "Closed C1.", ["close_account", "model clerk"]),
+        ("delivery", "handoff_user_input", "Hi", "Calendar heard 'Hi'.", ["model calendar"]),
+        ("slogan", "output_review", "approve", "A draft.", []),
+        ("research", "plan_review", "approve", "Managed.", ["model manager"] * 2),
+    ],
+)
+def test_a_request_is_answered(stored, name, kind, output, said, effects):
+    paused = stored.responses[name]
+    call = paused["output"][-1]
+    assert json.loads(call["arguments"])["kind"] == kind
+    place = {"previous_response_id": paused["id"]}
+    if "conversation" in paused:
+        place = {"conversation": paused["conversation"]["id"]}
+    done = stored.customer.responses.create(input=answer(call["call_id"], output), **place)
+    assert (done.output_text, stored.take_effects()) == (said, effects)
+
+
+def test_a_clients_tool_call_is_answered(stored):
+    call = stored.responses["caller"]["output"][-1]
+    done = stored.customer.responses.create(input=answer(call["call_id"], "Rain."), tools=[WEATHER])
+    assert (done.output_text, stored.take_effects()) == ("Rain.", ["model caller"])
+
+
+def test_a_failed_response_resumes(stored):
+    failed = stored.responses["flaky"]
+    assert failed["status"] == "failed"
+    done = stored.customer.responses.create(previous_response_id=failed["id"], input=[])
+    assert (done.output_text, stored.take_effects()) == ("40.50 delivered", ["deliver"])
+
+
+def test_a_half_approved_refund_is_found_in_the_inbox_and_finished(stored):
+    finance, create = client(stored.served, "finance"), stored.customer.responses.create
+    retried = create(model="refund", input="A17", extra_headers={"Idempotency-Key": "A17"})
+    assert retried.id == stored.responses["refund"]["id"]
+    assert client(stored.served, "manager").get("/requests", cast_to=object)["data"] == []
+    [request] = finance.get("/requests", cast_to=object)["data"]
+    finance.responses.create(input=answer(request["call_id"], "no"))
+    outcome = create(previous_response_id=retried.id, input=[])
+    assert (outcome.output_text, stored.take_effects()) == ("A17: 40.50, True, False", [])
