@@ -162,7 +162,8 @@ def _after(earlier: Iterator[Message], loose: list[Message]) -> Iterator[Message
             asked.insert(0, message)
         elif asked:
             break
-    known = {_words([message]) for message in recent[:1] + asked} | {_words(asked)}
+    spoken = [message for message in recent if message.text]  # A handoff's call has no text.
+    known = {_words([message]) for message in spoken[:1] + asked} | {_words(asked)}
     for message in reversed(loose):
         copied = message == Message(message.role, message.text) and _words([message]) in known
         if not copied and message not in recent:

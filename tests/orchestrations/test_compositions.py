@@ -114,8 +114,8 @@ class Team:
                 assert not any("No result yet" in result for result in results), lines
 
 
-# The single seeds draw reviews within reviews, and reviews of concurrent replies.
-@pytest.mark.parametrize("seed", [*range(40), 82, 145, 160, 224, 231, 252, 254, 293, 295])
+# The single seeds draw nested reviews, and a reply that is passed on as text after a handoff.
+@pytest.mark.parametrize("seed", [*range(40), 82, 145, 160, 224, 231, 252, 254, 293, 295, 876])
 async def test_each_message_reaches_each_model_once_and_each_call_has_its_result(seed):
     team = Team(seed)
     first = await (check_restores if seed < 8 else run_to_end)(
