@@ -37,14 +37,15 @@ class Asking:
 class OpenAsk:
     """A recorded request, joined to the live types that the replayed code has given it."""
 
-    __slots__ = ("asking", "entry", "scope")
+    __slots__ = ("_pending", "asking", "entry", "scope")
 
     def __init__(self, scope: Scope, entry: Entry, asking: Asking) -> None:
         self.scope, self.entry, self.asking = scope, entry, asking
+        self._pending: Pending | None = None
 
     def pending(self) -> Pending:
         record, asking = self.entry.record, self.asking
-        return Pending(
+        self._pending = self._pending or Pending(
             record["id"],
             record["path"],
             self.scope.frame.decode(record.get("request"), type(asking.request)),
@@ -55,6 +56,7 @@ class OpenAsk:
             record["at"],
             record.get("deadline"),
         )
+        return self._pending
 
     def read(self, given: Any) -> Json:
         """The stored form of an answer. It changes nothing, so a batch can be checked whole."""
@@ -98,8 +100,8 @@ class Ask:
         if frame.relay is not None:
             return await self._relay()
         strand = await begin(scope, self.entry)
-        entry = self.entry or self._record()
-        ask = OpenAsk(scope, entry, asking)
+        ask = OpenAsk(scope, self.entry, asking) if self.entry else self._record()
+        entry = ask.entry
         await self._notify(ask)
         if self.entry is not None and is_open(entry.record):
             self._check_fields(entry)
@@ -116,7 +118,7 @@ class Ask:
             case _:
                 raise RequestWithdrawn(f"The request {self.name} in {asking.path} was withdrawn.")
 
-    def _record(self) -> Entry:
+    def _record(self) -> OpenAsk:
         scope, asking, run = self.scope, self.asking, self.scope.frame.run
         now = float(run.clock())
         fields: dict[str, Any] = {
@@ -134,10 +136,10 @@ class Ask:
         else:
             scope.book.hold()
         entry = scope.record(self.key, "ask", self.name, self.print, **fields)
+        ask = OpenAsk(scope, entry, asking)
         if run.emit:
-            pending = OpenAsk(scope, entry, asking).pending()
-            run.emit(RequestEvent(asking.path, entry.address, pending))
-        return entry
+            run.emit(RequestEvent(asking.path, entry.address, ask.pending()))
+        return ask
 
     def _encode(self, request: Request[Any]) -> Json:
         where = f"the request {self.name} in {self.asking.path}"

@@ -16,6 +16,7 @@ Changes = dict[str, Record | None]
 
 STATE = "$"
 """Starts the key of a `ctx.state` value, which lives beside the calls of its workflow."""
+_NUMBER = re.compile(r"\d+")
 
 
 class Entry:
@@ -121,4 +122,4 @@ def is_open(record: Record) -> bool:
 
 def written_order(address: str) -> list[int]:
     """A sort key that puts calls in the order in which the code makes them."""
-    return [int(digits) for digits in re.findall(r"\d+", address)]
+    return [int(digits) for digits in _NUMBER.findall(address)]

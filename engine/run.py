@@ -125,6 +125,9 @@ class Run:
         now = self.clock()
         return _in_order([ask for ask in self.asks.values() if not _is_due(ask, now)])
 
+    def answer_type(self, id: str) -> Any:
+        return self.asks[id].asking.answer_type
+
     def read(self, answers: Mapping[str, Any]) -> dict[str, Json]:
         """Check a batch of answers whole, and return their stored forms. It changes nothing."""
         now = self.clock()
@@ -281,4 +284,5 @@ def _order(ask: OpenAsk) -> tuple[list[int], str]:
 
 
 def _in_order(asks: list[OpenAsk]) -> list[Pending]:
-    return [ask.pending() for ask in sorted(asks, key=_order) if is_open(ask.entry.record)]
+    ordered = sorted(asks, key=_order) if asks[1:] else asks
+    return [ask.pending() for ask in ordered if is_open(ask.entry.record)]

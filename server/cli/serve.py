@@ -21,13 +21,13 @@ from uvicorn.supervisors import ChangeReload, Multiprocess
 
 from ..app import build_app
 from ..auth import check_listen_address
-from ..heads import BoundedHeads
 from ..lifetime import Lifetime
 from ..settings import Settings, SettingsError, load_settings
 from ..stores import StoreUnavailable, open_store, redact
 from ..telemetry.logs import configure_logging
 from ..telemetry.metrics import prepare_workers
 from ..telemetry.spans import configure_tracing
+from .http import Protocol
 from .mistakes import Mistake
 from .targets import load_targets
 
@@ -125,7 +125,7 @@ def _config(app: Starlette | str, settings: Settings, **more: Any) -> uvicorn.Co
         access_log=False,
         server_header=False,
         proxy_headers=False,  # the gateway layer applies trusted_proxies
-        http=BoundedHeads,
+        http=Protocol,
         ws="none",
         lifespan="on",
         backlog=_BACKLOG,

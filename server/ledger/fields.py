@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from urllib.parse import quote
 
 from rejoinder.engine.codec import seal
@@ -46,6 +47,7 @@ def commit(response: str, number: int) -> str:
     return f"{COMMIT}{response}:{number}"
 
 
+@lru_cache(maxsize=4096)
 def _index(*parts: str) -> str:
     return "/".join([quote(part, safe="", errors="surrogatepass") for part in parts])
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache
-from operator import attrgetter
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Any, TypeVar
 
 from rejoinder.engine import Caller, CheckpointUnreadable, Usage
@@ -46,9 +48,16 @@ def _defaults(kind: type[Any]) -> dict[str, Any]:
     }
 
 
+@cache
+def _getter(kind: type[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*_defaults(kind))  # type: ignore[arg-type]
+
+
 def _to_tree(value: Any) -> dict[str, Any]:
-    defaults = _defaults(type(value)).items()  # type: ignore[arg-type]
-    return {name: own for name, default in defaults if (own := getattr(value, name)) != default}
+    kind: Any = type(value)
+    defaults, values = _defaults(kind), _getter(kind)(value)
+    differ = map(ne, values, defaults.values())
+    return dict(compress(zip(defaults, values, strict=True), differ))
 
 
 def _from_tree(kind: type[T], tree: Any, **unstored: Any) -> tuple[T, dict[str, Any] | None]:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import lru_cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
+
+import orjson
 
 if TYPE_CHECKING:
     from rejoinder.server.settings import Settings
@@ -20,14 +24,15 @@ log_context: ContextVar[Mapping[str, object]] = ContextVar(
 )
 """Fields for every line that this task, and the tasks that it starts, log."""
 
+TURNS = "rejoinder.turns"
+"""The logger of the lines that every turn writes."""
+
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 # These log each model call's URL and, when debugging, its prompt and headers.
 _TALKATIVE = ("openai", "httpx", "httpx2", "httpcore", "httpcore2", "mcp")
 _CONTROLS = {
     code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
 }
-# All ASCII, so that no reader finds a line break or a bad encoding in it.
-_to_json = json.JSONEncoder(default=str, skipkeys=True, separators=(",", ":")).encode
 
 
 def bind(**fields: object) -> None:
@@ -44,13 +49,38 @@ def configure_logging(settings: Settings) -> None:
     as_text = settings.log_format == "text" or (
         settings.log_format == "auto" and sys.stderr.isatty()
     )
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _Lines()
     handler.setFormatter((_Text if as_text else _Json)(settings.log_content))
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
     for name in _TALKATIVE:
         floor = max(logging.WARNING, logging.root.level)
         logging.getLogger(name).setLevel(logging.NOTSET if settings.log_content else floor)
+
+
+class _Lines(logging.Handler):
+    """The turns' lines of one pass of the event loop share a write. No other line waits."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._waiting.append(f"{self.format(record)}\n")
+            if record.name != TURNS:
+                self.flush()
+            elif len(self._waiting) == 1:
+                asyncio.get_running_loop().call_soon(self.flush)
+        except Exception:
+            self.handleError(record)
+
+    def flush(self) -> None:
+        with self.lock or nullcontext():
+            lines, self._waiting = self._waiting, []
+            sys.stderr.write("".join(lines))
+            sys.stderr.flush()
 
 
 class _Formatter(logging.Formatter):
@@ -78,7 +108,13 @@ class _Json(_Formatter):
         line = {**line, **self.fields(record), **line}  # ours come first, and none is replaced
         if traceback := self.traceback(record):
             line["exception"] = traceback
-        return _to_json(line)
+        # All ASCII, so that no reader finds a line break or a bad encoding in it.
+        try:
+            if (data := orjson.dumps(line, option=orjson.OPT_PASSTHROUGH_DATACLASS)).isascii():
+                return data.decode()
+        except orjson.JSONEncodeError:
+            pass  # a value that only the slower encoder takes
+        return json.dumps(line, default=str, skipkeys=True, separators=(",", ":"))
 
 
 @lru_cache(maxsize=1)

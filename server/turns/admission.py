@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rejoinder.engine import Caller, InvalidAnswer, Message, Pending, Workflow
+from rejoinder.engine import Caller, InvalidAnswer, Message, Workflow
 from rejoinder.engine.answers import Typed, parse_answer, to_json_text
 from rejoinder.engine.codec import seal
 from rejoinder.engine.messages import dump_message
@@ -242,9 +242,8 @@ class _Admission:
 
     def _meaning(self, run: Run, given: dict[str, Any], new: Input | None, place: Place) -> str:
         """What makes two requests the same, whatever their order and spelling."""
-        types: dict[str, Pending] = {pending.id: pending for pending in run.pending}
         answers = [
-            [id, to_json_text(_sorted(parse_answer(given[id], types[id].answer_type)))]
+            [id, to_json_text(_sorted(parse_answer(given[id], run.answer_type(id))))]
             for id in sorted(given)
         ]
         said = [] if new is None and given else place.news.messages

@@ -81,7 +81,10 @@ def conclude(
     """The ended response, the write that makes it so, and the events that may then be sent."""
     settings, output, now = replica.settings, recorder.output, replica.store.now()
     # A key with no user may act in a user's conversation. That user may not approve what it asked.
-    waiting = [replace(each, asked_by=each.asked_by or running.owner) for each in outcome.waiting]
+    waiting = [
+        replace(each, asked_by=running.owner) if running.owner and not each.asked_by else each
+        for each in outcome.waiting
+    ]
     response, own, error = running.copy(), running.id.own, outcome.error
     response.waiting = waiting
     put = replica.checkpoints.pack(response, outcome.checkpoint, parent, base)

@@ -16,7 +16,7 @@ from .replica import Replica
 def new_run(
     replica: Replica, response: Response, workflow: Workflow, checkpoint: Checkpoint, caller: Caller
 ) -> Run:
-    # The run copies the context for the workflow's tasks, so that their logs carry these too.
+    # The turn's task and the workflow's copy this context, so that their logs carry these too.
     bind(response_id=response.id.response, tenant=response.tenant, agent=response.agent)
     options = response.options
     if "tools" in options:  # a client declares request_info only so as to receive our pauses

@@ -7,6 +7,7 @@ write has succeeded. A turn that ends before it has any effect makes one write i
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 
 from rejoinder.engine import Checkpoint, DeltaEvent, Event, PublicError
@@ -21,7 +22,7 @@ from ..ledger.events import seal_events
 from ..ledger.records import Response
 from ..protocol.pauses import Waiting
 from ..stores import Append, LogEntry, StoreUnavailable, Write
-from ..telemetry.logs import bind
+from ..telemetry.logs import TURNS
 from ..telemetry.spans import TurnSpans, start_turn
 from . import quotas
 from .ending import Outcome, conclude, interrupted, public_text, still_waiting, too_large
@@ -33,6 +34,8 @@ from .writer import Writer
 
 _ADMIT_AFTER = 0.025
 """How long a turn may run unadmitted while it has no step to take and nothing to show."""
+
+_turn_log = logging.getLogger(TURNS)
 
 
 class _HandOver(Exception):
@@ -109,7 +112,6 @@ class Turn:
 
     async def _live(self, doom: Outcome | None) -> None:
         replica, response = self.replica, self.response
-        bind(response_id=response.id.response, tenant=response.tenant, agent=response.agent)
         replica.metrics.running_turns.inc()
         ended = "interrupted"
         try:
@@ -198,7 +200,7 @@ class Turn:
         seconds = time.monotonic() - self._began
         replica.metrics.turn_ended(response.agent, ended, seconds, self.recorder.usage)
         content = {"content": response.output} if replica.settings.log_content else {}
-        log.info("The turn ended.", extra={"outcome": ended, **content})
+        _turn_log.info("The turn ended.", extra={"outcome": ended, **content})
         return ended
 
     def _leave(self, ended: str) -> None:
@@ -238,7 +240,7 @@ class Turn:
         if events and self.feed is not None:
             self.feed.push(position, events)
         for answer in answers:
-            log.info("A request was settled.", extra=answer)
+            _turn_log.info("A request was settled.", extra=answer)
 
     def _release_client(self) -> None:
         self.settled.set()
