@@ -21,6 +21,7 @@ from .events import Usage, UsageEvent
 from .frames import Frame
 from .journal import is_open, state_key
 from .messages import Message, Transcript
+from .promise import Promise
 from .requests import Question, Request, kind_of
 from .steps import Retry, Seconds, Step, running_step, seconds
 
@@ -72,7 +73,8 @@ class Context:
         `retry` is a number of further attempts or a `Retry`; `timeout` bounds each attempt.
         """
         scope = self._frame.enter()
-        return self._made(Step(scope, scope.claim(), fn, args, retry, timeout, name).run())
+        step = Step(scope, scope.claim(), fn, args, retry, timeout, name)
+        return Promise(self._made(step.run()), "step")
 
     def produce(
         self,
@@ -134,6 +136,8 @@ class Context:
             request = Question(prompt=request)
         elif not isinstance(request, Request):
             raise TypeError(f"ctx.ask takes text or a Request, not {type(request).__name__}.")
+        if isinstance(answer_type, list | tuple | set):
+            raise TypeError("ctx.ask takes the answer's type: for a choice, a Literal or an enum.")
         if to is not None and (repeatable or not isinstance(to, str) or not to):
             raise ValueError("to= names one role, and such a request cannot be repeatable.")
         asking = Asking(
@@ -152,12 +156,12 @@ class Context:
             changes: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
             asking = replace(scope.relaying, **changes)
             asking.repeatable &= asking.to is None
-        return self._made(Ask(scope, scope.claim(), asking).run())
+        return Promise(self._made(Ask(scope, scope.claim(), asking).run()), "ask")
 
     def call(
         self,
         child: Workflow,
-        value: Any = None,
+        value: Any = ...,
         *,
         on_request: Callable[[Any], Any] | None = None,
         quiet: bool = False,
@@ -173,7 +177,10 @@ class Context:
                 f"ctx.call takes a workflow, not a {type(child).__name__}: decorate a function "
                 "with @workflow, and finish a Graph with .build()."
             )
-        return self._made(calls.Call(scope, child, value, on_request, quiet).run())
+        call = calls.Call(
+            scope, child, child._default if value is ... else value, on_request, quiet
+        )
+        return Promise(self._made(call.run()), "call")
 
     def gather(self, *branches: Awaitable[Any], limit: int | None = None) -> Call[list[Any]]:
         """Run `ctx` calls, or coroutines that make them, at once; results come in the order given.
@@ -192,7 +199,7 @@ class Context:
         scope = self._frame.enter()
         if limit is not None and limit < 1:
             raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
-        return self._made(calls.gather(scope, scope.claim(), branches, limit))
+        return Promise(self._made(calls.gather(scope, scope.claim(), branches, limit)), "gather")
 
     def say(self, content: str | Message | AsyncIterable[str]) -> Call[Message]:
         """Send an assistant message, streamed as it is made. The transcript holds it once."""

@@ -113,6 +113,9 @@ class Message:
         put(self, "origin", origin)
         put(self, "position", position)
 
+    def __str__(self) -> str:
+        return self.text
+
     @property
     def text(self) -> str:
         return "".join([part.text for part in self.content if isinstance(part, _WORDS)])

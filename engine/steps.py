@@ -42,6 +42,12 @@ class Retry:
     def __post_init__(self) -> None:
         if min(self.times, self.delay, self.max_delay) < 0:
             raise ValueError(f"No part of a retry can be negative: {self}.")
+        try:
+            isinstance(None, self.on)
+        except TypeError:
+            raise TypeError(
+                f"on= takes an exception class or a tuple of them, not {self.on!r}."
+            ) from None
 
 
 running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
@@ -57,7 +63,7 @@ def step_key() -> str:
 
 def seconds(value: Seconds | None, what: str) -> float | None:
     number = value.total_seconds() if isinstance(value, timedelta) else value
-    if number is not None and not 0 <= number < 1e10:
+    if number is not None and (isinstance(number, str) or not 0 <= number < 1e10):
         raise ValueError(f"The timeout of {what} is a number of seconds from 0, not {value!r}.")
     return number
 
@@ -77,6 +83,8 @@ class Step:
         timeout: Seconds | None = None,
         name: str | None = None,
     ) -> None:
+        if hasattr(type(fn), "_enter"):
+            raise TypeError("A workflow is not a step: write ctx.call(workflow, value).")
         if not callable(fn):
             raise TypeError(
                 f"A step takes a function and its arguments, not a {type(fn).__name__}: "

@@ -9,13 +9,16 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypedDict, Unpack, overload
+from types import UnionType
+from typing import Annotated, Any, TypedDict, Unpack, get_origin, overload
 
 from .caller import Caller
 from .checkpoint import Checkpoint, rows_of
 from .codec import Types, annotations_of
+from .codec.annotations import unresolved
 from .context import Context, Notify
 from .diagram import Edge, mermaid
+from .errors import UsageError
 from .events import Event, StatusEvent
 from .frames import Frame
 from .inputs import adapter, reader
@@ -115,12 +118,27 @@ class Workflow:
         return annotations_of(self._fn).get("return", Any)
 
     @cached_property
+    def _default(self) -> Any:
+        """Its input when none is given."""
+        given = inspect.signature(self._fn).parameters.get(self.input_name or "")
+        return None if given is None or given.default is given.empty else given.default
+
+    @cached_property
     def _adapt(self) -> Callable[[Any], Any] | None:
         return adapter(self.input_type)
 
     @cached_property
     def _read_input(self) -> Callable[[Sequence[Message]], Any]:
+        if names := self._unresolved_input():
+            raise UsageError(
+                f"{self.name} cannot read its input, as the annotation names {min(names)}, which "
+                "is not defined at run time. Define or import it at the top of the module, "
+                "outside `if TYPE_CHECKING`."
+            )
         return reader(self.input_type)
+
+    def _unresolved_input(self) -> set[str]:
+        return unresolved(self._fn, self.input_name or "")
 
     def _types_within(self, outer: Types) -> Types:
         try:
@@ -195,8 +213,17 @@ def _input_parameter(fn: Body, name: str) -> str | None:
             names = list(signature.bind(*[None] * count).arguments)
         except TypeError:
             continue
+        if not _admits_context(annotations_of(fn).get(names[0], Any)):
+            raise TypeError(f"{usage}: its first parameter, {names[0]}, gets the Context.")
         return names[-1] if count == 2 else None
     raise TypeError(f"{usage}: put several inputs into one model or dict.")
+
+
+def _admits_context(annotation: Any) -> bool:
+    kind = get_origin(annotation) or annotation
+    if not isinstance(kind, type) or kind in (Any, object, Context, UnionType, Annotated):
+        return True
+    return bool(getattr(kind, "_is_protocol", False))
 
 
 @overload
@@ -236,7 +263,7 @@ async def drive(
     withdraw = [ids] if isinstance(ids, str) else list(ids)
     checkpoint = checkpoint or Checkpoint()
     if input is NO_INPUT and not (rows_of(checkpoint) or answers or withdraw):
-        input = None
+        input = top._default
     catalog = Catalog([top, *options.get("versions", ())])
     run = Run(
         catalog.latest(top.name) or top,

@@ -89,6 +89,11 @@ async def enter_deps(deps: Any, stack: AsyncExitStack) -> Any:
     if inspect.isfunction(deps) and inspect.isasyncgenfunction(inspect.unwrap(deps)):
         # What @asynccontextmanager makes, or a bare generator meant as such.
         deps = asynccontextmanager(deps)() if inspect.isasyncgenfunction(deps) else deps()
+    if inspect.isasyncgen(gen := getattr(deps, "gen", None)) and gen.ag_frame is None:
+        raise RuntimeError(
+            "`deps` has been entered and left, and this app is starting again. Pass the "
+            "@asynccontextmanager function without calling it, so that each start makes its own."
+        )
     if isinstance(deps, AbstractAsyncContextManager):
         return await stack.enter_async_context(deps)
     return deps

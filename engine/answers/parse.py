@@ -222,6 +222,11 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
     try:
         return TypeAdapter(annotation)
     except PydanticUserError as error:
+        if error.code == "typed-dict-version":
+            raise NotStorable(
+                f"{clip(annotation)} cannot be read from JSON: before Python 3.12, take TypedDict "
+                "from typing_extensions."
+            ) from error
         raise NotStorable(
             f"{clip(annotation)} cannot be read from JSON. Use a plain type, an enum, a dataclass "
             "or a pydantic model."

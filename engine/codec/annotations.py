@@ -87,6 +87,16 @@ def function_annotations(fn: FunctionType) -> tuple[dict[str, Any], set[str]]:
     return resolved, names.missing
 
 
+def unresolved(fn: Callable[..., Any], parameter: str) -> set[str]:
+    """The names in one parameter's annotation that do not exist at run time."""
+    target = inspect.unwrap(fn)
+    if type(target) is not FunctionType:
+        return set()
+    names = _Names(closure_of(target), target.__globals__, owner=target)
+    names.resolve(_written(target).get(parameter))
+    return names.missing
+
+
 def field_annotations(cls: type) -> tuple[dict[str, Any], set[str]]:
     """The same for the fields of a class, inherited ones included."""
     resolved: dict[str, Any] = {}

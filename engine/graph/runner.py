@@ -65,6 +65,9 @@ class GraphWorkflow(Workflow):
     def input_type(self) -> Any:
         return self._start.workflow.input_type
 
+    def _unresolved_input(self) -> set[str]:
+        return self._start.workflow._unresolved_input()
+
     @cached_property
     def output_type(self) -> Any:
         """Known only if one node ends the graph, whichever way it goes."""

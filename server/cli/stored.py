@@ -56,7 +56,7 @@ async def erase_tenant(settings: Settings, tenant: str) -> int:
 async def inspect(settings: Settings, response_id: str, tenant: str | None) -> Tree:
     id = ids.of_response(response_id.strip())
     if id is None:
-        raise Mistake(f"{response_id!r} is not a response id, which starts with resp_.")
+        raise Mistake(f"{response_id!r} is not a whole response id: resp_ and 48 hex digits.")
     async with _opened(settings) as store:
         ledger = Ledger(store)
         link = await ledger.link(tenant or "default", id)

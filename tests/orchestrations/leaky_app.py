@@ -18,7 +18,7 @@ async def inner(ctx: Context, text: str) -> str:
 
 def script(prompt):
     if prompt.messages[-1].role == "tool":
-        return "Told." if all("hunter2" in str(m) for m in prompt.messages[-2:]) else "Not told."
+        return "Told." if all("hunter2" in repr(m) for m in prompt.messages[-2:]) else "Not told."
     return [
         replace(ScriptedModel.call("plain"), memo="hunter2"),
         ScriptedModel.call("inner", text=""),
