@@ -72,6 +72,9 @@ class Turns:
             elif new_turn:
                 self._journal.remove(turn)
 
+    def any_broken(self) -> bool:
+        return any(turn.record["status"] == "broken" for turn in self._entries())
+
     def to_replay(self) -> list[Entry]:
         stranded = self._run.stranded
         return [

@@ -83,7 +83,8 @@ class Ledger:
         while link is not None and (request := link.response.request(call_id)):
             successor = link.successor
             if successor is None:
-                return None if link.response.deleted else (link, request)
+                gone = link.response.deleted and not link.response.in_conversation
+                return None if gone else (link, request)
             if call_id in successor.settles:
                 return None
             following = await self.link(tenant, link.response.id.sibling(successor.id))

@@ -142,6 +142,9 @@ class Response(_Record):
     claim: str | None = None
     """The name of the record that ties an `Idempotency-Key` to it."""
 
+    carries: bool = False
+    """It went on past a broken turn and left that as it was, still to be resumed."""
+
     completed_at: int | None = None
     output: list[Stored] = field(default_factory=list)
     closing: int = 0

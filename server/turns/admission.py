@@ -85,9 +85,8 @@ class _Admission:
         if self.application.caller is not None:
             rules.check_request(replica, caller, self.create, place, workflow)
         sent = sent_digest(news.items)
-        self.resume = bool(
-            parent and parent.broken and not news.items and not self._unattended(place)
-        )
+        resumable = parent is not None and (parent.broken or parent.carries)
+        self.resume = resumable and not news.items and not self._unattended(place)
         if link and (twin := await self._twin(link, sent)):
             return await self._join(place, link.response, twin)
 
@@ -102,6 +101,7 @@ class _Admission:
         try:
             turn = Turn(replica, response, run, parent, base, self.application.traceparent)
             given, new = await self._restore(run, place, response)
+            response.carries = resumable and run.turns.any_broken()
             answers = _read(run, given, link)
             meant = self._meaning(run, given, new, place) if parent and parent.held else None
             if link and link.successor and link.response.held:
@@ -155,10 +155,19 @@ class _Admission:
             raise _already_continued(Link(parent, successor))
         if not link.response.broken:
             return Ticket(link.response)
+        broken = link.response
+        again = replace(place, news=News({}, [], [], []), seen=broken, withdraw=None, missed=[])
+        while (later := link.successor) is not None:  # other requests may have been settled since
+            past = await self.replica.ledger.link(parent.tenant, parent.id.sibling(later.id))
+            if past is None or not past.response.carries:
+                break
+            if past.response.running:
+                raise ApiError("response_in_progress", "Another turn is still running. Try again.")
+            link = past
+            again.missed += past.response.said() if later.outside else ()
         if link.successor is not None and link.successor.sent != NOTHING and link.response.held:
-            return Ticket(link.response)  # the chat has moved on, and ended the broken turn
-        again = replace(place, news=News({}, [], [], []), at=link, withdraw=None, missed=[])
-        return await self.admit(replace(again, seen=link.response))
+            return Ticket(broken)  # the chat has moved on, and ended the broken turn
+        return await self.admit(replace(again, at=link))
 
     def _response(self, place: Place, id: ids.Id, model: str, workflow: Workflow) -> Response:
         create, link = self.create, place.at
@@ -189,6 +198,8 @@ class _Admission:
         if parent is not None:
             response.parent, response.owner = parent.id.own, parent.owner
             response.previous = None if place.conversation else (place.seen or parent).id.own
+            # A conversation goes on through the one successor of a hold, however that was made.
+            response.in_conversation |= parent.held and parent.in_conversation
             if place.outside:  # it is the chat's response, made on the chat's terms
                 response.by = [self.caller.user] if self.application.caller else []
                 response.reader, response.roles = parent.reader, parent.roles

@@ -17,9 +17,9 @@ from ..protocol.output import Stored
 from ..protocol.parse import Create, Item, parse_items
 from ..protocol.pauses import Waiting
 from .follow import ended
-from .listing import head_of, resolved
+from .listing import Listing, head_of, resolved
 from .replica import Replica
-from .resent import walk
+from .resent import before_retry, past_silence, walk
 
 _PATIENCE = 60
 """How long a request waits for a turn that is ahead of it on the same line."""
@@ -117,6 +117,11 @@ class Locator:
             raise locked(head.response)
         new = await self._unheard(history, head) if head else history
         if added := _added(conversation):
+            # An answer that was added may have been given otherwise, or withdrawn, since.
+            last = await Listing(self._replica, self._tenant, name, conversation).last()
+            calls = {item.call_id for item in added if item.kind == "call"}
+            calls |= {request.id for request in last.waiting} if last else set()
+            added = [item for item in added if item.kind != "output" or item.call_id in calls]
             new = rounds(added + _flat(new))
         place = Place(await self._read(new, head), conversation=found)
         if head is None:
@@ -150,16 +155,23 @@ class Locator:
                 continue
             if link.response.running:
                 raise self._in_progress(link.response)
+            if isinstance(clue, str) and start == len(history) - 1:
+                link = await before_retry(self._ledger, link, history[-2], history[-1])
             new = rest(history, start, _pending(link))
             if (reached := await walk(self._ledger, link, new[:-1])) is None:
                 continue
             link, passed = reached
+            link, new[passed] = await past_silence(self._ledger, link, new[passed])
             place = Place(await self._read(new[passed:], link))
             await self._arrive(place, link, through_held=bool(place.news.answers))
             shown = {item.call_id for item in history[-2].reply}
             return await self._or_retried(place, shown)
         news = await self._read(history, None)
-        return await self.by_call(news) if news.answers else Place(news)
+        if not news.answers:
+            return Place(news)
+        place = await self.by_call(news)
+        stray = next((id for id in news.answers if place.request(id) is None), None)
+        return await self.by_call(news, stray) if stray else place
 
     async def _named_by(self, clue: ids.Id | str) -> Link | None:
         if isinstance(clue, str):
@@ -224,7 +236,9 @@ class Locator:
         await self._arrive(place, link, through_held=True, calls={call_id, *news.answers})
         assert place.at is not None
         # Of a deleted response, all that is left is to say which successor took its one place.
-        if place.at.response.deleted and not (place.at.response.held and place.at.successor):
+        at = place.at.response
+        goes_on = at.in_conversation and request.to is not None  # as its conversation does
+        if at.deleted and not (goes_on or (at.held and place.at.successor)):
             raise unknown_call(call_id)
         return place
 

@@ -17,6 +17,7 @@ from ..stores import Expect, Store, Write
 NOTHING = sent_digest(())
 """The digest of an empty input."""
 
+_MOST_SEAMS = 16
 _MOST_SHORTCUTS = 8192
 _shortcuts: OrderedDict[str, Id] = OrderedDict()
 """Where recent walks ended, by a digest of their start and of all that they passed.
@@ -39,7 +40,11 @@ async def walk(ledger: Ledger, link: Link, turns: Sequence[Round]) -> tuple[Link
     if shortcut is not None and not shortcut.response.deleted:
         link, done = shortcut, known
     reached = None if link.response.deleted else (link, done)
-    while done < len(turns) and (child := await _child(ledger, link, sent[done], turns[done])):
+    while done < len(turns):
+        start, turn = await past_silence(ledger, link, turns[done])
+        own = sent[done] if start is link else sent_digest(turn.sent)
+        if (child := await _child(ledger, start, own, turn)) is None:
+            break
         link, done = child, done + 1
         reached = reached if link.response.deleted else (link, done)
     if reached is not None and reached[1] > known:
@@ -48,6 +53,47 @@ async def walk(ledger: Ledger, link: Link, turns: Sequence[Round]) -> tuple[Link
         if len(_shortcuts) > _MOST_SHORTCUTS:
             _shortcuts.popitem(last=False)
     return reached
+
+
+async def past_silence(ledger: Ledger, link: Link, turn: Round) -> tuple[Link, Round]:
+    """A response that broke or said nothing leaves no reply, so its input runs into the next."""
+    while link.response.held and link.successor is not None:
+        for n in _seams(turn):
+            child = await _child(ledger, link, sent_digest(turn.sent[:n]), Round(turn.sent[:n]))
+            if child is not None and (child.response.broken or not child.response.output):
+                link, turn = child, Round(turn.sent[n:], turn.reply)
+                break
+        else:
+            break
+    return link, turn
+
+
+def _seams(turn: Round) -> list[int]:
+    return [n for n, item in enumerate(turn.sent) if n and item.kind != "output"][:_MOST_SEAMS]
+
+
+async def before_retry(ledger: Ledger, link: Link, reply: Round, new: Round) -> Link:
+    """A call id leads past the reply that showed it, if this very request has been sent before."""
+    made = link.response
+    ends = [len(new.sent), *(_seams(new) if made.broken else ())]
+    sent = {sent_digest(new.sent[:n]) for n in ends}
+    while made.previous is not None and not _shows(made, reply):
+        seen = await ledger.link(made.tenant, made.id.sibling(made.previous))
+        parent = await ledger.link(made.tenant, made.id.sibling(str(made.parent)))
+        if seen is None or parent is None or parent.successor is None:
+            break
+        if parent.successor.sent in sent and _shows(seen.response, reply):
+            return seen
+        if parent.successor.sent != NOTHING:  # only a resumed failure lies between
+            break
+        made = parent.response
+    return link
+
+
+def _shows(response: Response, turn: Round) -> bool:
+    calls = {item["call_id"] for item in response.output if "call_id" in item}
+    heard = {item.call_id for item in turn.reply if item.call_id}
+    return calls == heard and _said(response) == _heard(turn)
 
 
 def branch_field(parent: str, sent: str) -> str:
@@ -78,7 +124,7 @@ async def _child(ledger: Ledger, link: Link, sent: str, turn: Round) -> Link | N
             child = await _follow(ledger, link, made) if made and made.sent == sent else None
             # What a client resends of a response that broke may be the one that resumed it.
             while child and child.response.broken and child.successor:
-                if child.successor.sent != NOTHING:
+                if child.successor.sent != NOTHING or child.successor.outside:
                     break
                 child = await _follow(ledger, child, child.successor)
             if child is not None and not child.response.running:

@@ -62,11 +62,12 @@ def check_request(
     if parent is not None and speaks and not parent.visible_to(caller):
         message = "An approver sends only answers, and no messages, into another's conversation."
         raise ApiError("not_allowed", message, param="input")
-    moved_on = parent is not None and (parent.broken or parent is not place.seen)
+    moved_on = parent is not None and (parent.broken or parent.carries or parent is not place.seen)
     if not (speaks or news.answers or place.withdraw or moved_on):
         message = "'input' has nothing new. Send a message, or the output of a pending call."
         raise ApiError("invalid_request", message, param="input")
-    if place.conversation is not None and not create.store:
+    joins = parent is not None and parent.held and parent.in_conversation and not place.outside
+    if (place.conversation is not None or joins) and not create.store:
         message = "A response in a conversation must be stored. Leave out 'store': false."
         raise ApiError("invalid_request", message, param="store")
     if parent is not None:

@@ -94,6 +94,23 @@ async def sign(ctx: Context, name: str) -> str:
 
 
 @workflow
+async def errand(ctx: Context, text: str) -> str:
+    """`NAME WHO [SECONDS]` is done once WHO, a role or `me`, agrees. One word is only heard."""
+    name, *how = text.split()
+    if not how:
+        heard = [message.text for message in ctx.transcript].count(text)
+        return f"Heard {text} {'once' if heard == 1 else heard}."
+    to, timeout = None if how[0] == "me" else how[0], float(how[1]) if how[1:] else None
+    try:
+        await ctx.ask(f"Run {name}?", bool if to else str, to=to, timeout=timeout)
+    except TimeoutError:
+        await ctx.step(record, name, "late")
+        return "Too late."
+    await ctx.step(effect, name, "done")
+    return "Done."
+
+
+@workflow
 async def consult(ctx: Context, text: str) -> str:
     return await ctx.ask("Your advice?", to="manager") if text == "ask" else f"You said {text}."
 
@@ -205,6 +222,7 @@ def agent(name, **options):
 
 agents = [
     *(echo, recall, order, pay, sign, consult, twice, pair, typed, chat, hurry, slow, voices, odd),
+    errand,
     agent("helper", tools=[look_up, close]),
     agent("cashier", tools=[refund]),
     agent("public", tools=[look_up], trust_client=False),
