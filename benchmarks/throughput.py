@@ -12,7 +12,7 @@ from . import rig
 from .drive import DELTA, Connection, cpu_seconds, load, percentile
 
 WORKLOADS = ("echo", "ask", "stream")
-CLIENTS, SECONDS, ROUNDS = 32, 3, 3
+CLIENTS, SECONDS, ROUNDS = 32, 3, 15
 
 
 def _floor(redis_url: str) -> Process:
@@ -21,7 +21,7 @@ def _floor(redis_url: str) -> Process:
 
 
 async def _rate(port: int, workload: str, seconds: float = SECONDS) -> float:
-    await load(port, workload, 2, 0.3)  # warm-up
+    await load(port, workload, 2, 0.1)  # warm-up
     return (await load(port, workload, CLIENTS, seconds)).per_second
 
 
@@ -46,7 +46,7 @@ async def floor(with_peer: bool = False) -> None:
             for _ in range(ROUNDS):  # in turns, so that a slow spell hits both
                 for port, found in rates.items():
                     redis.flush()
-                    found.append(await _rate(port, workload))
+                    found.append(await _rate(port, workload, 1))
             least, rate = median(rates[bare.port]), median(rates[ours.port])
             rows.append([workload, rate, least, rate / least])
             if with_peer:

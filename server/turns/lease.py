@@ -18,6 +18,8 @@ from .replica import Replica, log
 PATIENCE = 10
 """For how many seconds a turn's client is kept waiting while the store is unavailable."""
 
+_UNLEASED = Lease(None, 0, 0, 1, 0, {})
+
 
 class Conflict(Exception):
     """Another request changed the conversation first. Nothing of this turn was written."""
@@ -45,7 +47,7 @@ class Fence:
         self._admission = admission
         """Joins the first write: until then the turn exists only here."""
         self._stored: bytes | None
-        self._lease, self._stored = taken or (Lease(None, 0, 0, 1, 0, {}), None)
+        self._lease, self._stored = taken or (_UNLEASED, None)
         self._hinted = 0.0
         self.attempt, self.commits = self._lease.attempt, self._lease.commits
         self.cancelled = False
