@@ -117,7 +117,7 @@ class Recorder:
             if len(self.trace) > _MOST_TRACE_ROWS:
                 return
             kind, details = "truncated", ()
-        ms = round((self._clock() - self._response.created_at) * 1000, 1)
+        ms = int((self._clock() - self._response.created_at) * 10_000) / 10  # `round` is slow
         self.trace.append([kind, ms, path, address, *details])
 
     def progress(self) -> dict[str, Any]:
