@@ -95,6 +95,7 @@ class Run:
         *,
         new_turn: bool = False,
         resume: bool = False,
+        only: Collection[str] = (),
         answering: Collection[str] = (),
         withdraw: Collection[str] = (),
     ) -> None:
@@ -102,9 +103,10 @@ class Run:
 
         A turn that failed or was cancelled is replayed if the run will `resume` or is `answering`
         one of its requests, is ended by a `new_turn`, and is otherwise left for later.
+        `only` names the turns to resume, if not all.
         """
         self._withdrawing = withdraw
-        self.turns.sort_out(new_turn, resume, [*answering, *withdraw])
+        self.turns.sort_out(new_turn, resume, [*answering, *withdraw], only)
         while True:
             try:
                 return await self._replay()

@@ -63,17 +63,23 @@ class Turns:
         rows = self._journal.rows.items()
         return {row["id"] for address, row in rows if is_open(row) and address.startswith(below)}
 
-    def sort_out(self, new_turn: bool, resume: bool, ids: Collection[str]) -> None:
+    def sort_out(
+        self, new_turn: bool, resume: bool, ids: Collection[str], only: Collection[str] = ()
+    ) -> None:
         for turn in self._entries():
             if turn.record["status"] != "broken":
                 continue
-            if resume or (ids and not self.open_ids(turn).isdisjoint(ids)):
+            resumed = resume and (not only or turn.key in only)
+            if resumed or (ids and not self.open_ids(turn).isdisjoint(ids)):
                 self._journal.amend(turn, status="running")
             elif new_turn:
                 self._journal.remove(turn)
 
     def any_broken(self) -> bool:
         return any(turn.record["status"] == "broken" for turn in self._entries())
+
+    def running(self) -> list[str]:
+        return [turn.key for turn in self._entries() if turn.record["status"] == "running"]
 
     def to_replay(self) -> list[Entry]:
         stranded = self._run.stranded

@@ -145,6 +145,9 @@ class Response(_Record):
     carries: bool = False
     """It went on past a broken turn and left that as it was, still to be resumed."""
 
+    turns: list[str] = field(default_factory=list)
+    """Those of a held checkpoint's turns that it set running."""
+
     completed_at: int | None = None
     output: list[Stored] = field(default_factory=list)
     closing: int = 0

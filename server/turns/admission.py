@@ -75,6 +75,7 @@ async def admit(
 class _Admission:
     def __init__(self, replica: Replica, application: Application) -> None:
         self.replica, self.application, self.create = replica, application, application.create
+        self.only: list[str] = []
 
     async def admit(self, place: Place) -> Ticket:
         replica, news, link = self.replica, place.news, place.at
@@ -114,6 +115,7 @@ class _Admission:
             rules.check_room(replica)
             await quotas.reserve_turn(replica, response)
             self._accept(turn, answers, new, place)
+            response.turns = run.turns.running() if parent and parent.held else []
             marker = Successor(response.id.own, sent, meant, caller.user, turn.recorder.settled)
             marker.outside = place.outside
             fence = Fence(replica, response, admission=self._admission(place, response, marker))
@@ -161,12 +163,16 @@ class _Admission:
             past = await self.replica.ledger.link(parent.tenant, parent.id.sibling(later.id))
             if past is None or not past.response.carries:
                 break
+            if not set(past.response.turns).isdisjoint(broken.turns):  # it is the one that resumed
+                break
             if past.response.running:
                 raise ApiError("response_in_progress", "Another turn is still running. Try again.")
             link = past
             again.missed += past.response.said() if later.outside else ()
         if link.successor is not None and link.successor.sent != NOTHING and link.response.held:
             return Ticket(broken)  # the chat has moved on, and ended the broken turn
+        if place.outside:  # an approver does not revive a turn that the chat has cancelled
+            self.only = broken.turns
         return await self.admit(replace(again, at=link))
 
     def _response(self, place: Place, id: ids.Id, model: str, workflow: Workflow) -> Response:
@@ -225,6 +231,7 @@ class _Admission:
                 await run.restore(
                     new_turn=new is not None,
                     resume=self.resume,
+                    only=self.only,
                     answering=news.answers,
                     withdraw=[place.withdraw] if place.withdraw else (),
                 )

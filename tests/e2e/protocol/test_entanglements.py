@@ -79,6 +79,30 @@ def test_a_failed_turn_resumes_after_another_turns_deadline_has_passed(api, job,
     assert (first.effects, second.effects) == (["late"], ["done"])
 
 
+@pytest.mark.parametrize("cancelled_first", [True, False])
+def test_an_approvers_retry_does_not_revive_a_cancelled_turn(api, job, cancelled_first):
+    first, second, manager = job + "a", job + "b", api.as_("max")
+    paused = api.go_on(api.create("errand", f"{first.name} manager"), f"{second.name} me")
+    approval = [output(*waiting_for(manager, first), "yes")]
+
+    def cancel():
+        with second.held():
+            running = api.go_on(paused, answers(paused, "yes"), background=True)
+            assert api.http.post(at(running, "/cancel")).json()["status"] == "cancelled"
+
+    def fail():
+        with first.broken():
+            assert manager.create(None, approval)["status"] == "failed"
+
+    for act in (cancel, fail) if cancelled_first else (fail, cancel):
+        act()
+    once, again = (manager.create(None, approval) for _ in range(2))
+    assert (once["status"], again["id"]) == ("completed", once["id"])
+    assert (first.effects, second.effects) == (["done"], [])
+    api.create(None, answers(paused, "yes"))
+    assert (first.effects, second.effects) == (["done"], ["done"])
+
+
 def test_a_retried_message_does_not_answer_the_question_that_it_raised(api, job):
     history = [user(f"{job.name}a manager")]
     history += [assistant(text(api.create("errand:chat", history))), user(f"{job.name} me")]
