@@ -1,10 +1,11 @@
-"""uvicorn's fast HTTP protocol, with a bound on a request's head and one write for a reply."""
+"""uvicorn's fast HTTP protocol, with a bound on heads, no upgrades and one write for a reply."""
 
 from __future__ import annotations
 
 import asyncio
 from typing import cast
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from ..protocol.errors import ApiError
@@ -52,16 +53,47 @@ class Protocol(HttpToolsProtocol):
     _held = 0
     """The bytes received since the parser last handed anything on."""
 
+    _plain_head: bytes | None = None
+    """The head of a request that offered an upgrade, without the offer."""
+
     def data_received(self, data: bytes) -> None:
         if self._held > MAX_HEAD_BYTES:
             return  # refused; closing with this unread would reset the connection
         self._held += len(data)
-        super().data_received(data)
+        self._parse(data)
         if self._held > MAX_HEAD_BYTES and not self.transport.is_closing():
             self._refuse()
 
+    def _parse(self, data: bytes) -> None:
+        """Java's HTTP client and `curl --http2` offer h2c, and the parser then skips the body."""
+        self._unset_keepalive_if_required()
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserError:
+                self.send_400_response("Invalid HTTP request received.")
+                return
+            except httptools.HttpParserUpgrade as offer:
+                if self._plain_head is None:
+                    return
+                data, self._plain_head = self._plain_head + data[offer.args[0] :], None
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+
+    def on_message_complete(self) -> None:
+        if self._plain_head is None:
+            super().on_message_complete()
+
     def on_headers_complete(self) -> None:
         self._held = 0
+        if self.parser.should_upgrade() and (method := self.parser.get_method()) != b"CONNECT":
+            version = self.parser.get_http_version().encode()
+            lines = [b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade"]
+            self._plain_head = b"%b %b HTTP/%b\r\n%b\r\n" % (
+                (method, self.url, version, b"".join(lines))
+            )
+            return
         earlier = self.cycle
         super().on_headers_complete()
         if self.cycle is not earlier:

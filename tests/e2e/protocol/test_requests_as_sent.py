@@ -30,6 +30,16 @@ def test_a_route_answers_with_or_without_v1_and_a_trailing_slash(api, path):
     assert text(send(api, HI, api.server.url + path).json()) == "Hi"
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http2_is_passed_over_and_the_body_read(api, chunked):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": ""}
+    headers = {"authorization": "Bearer ann", **offer}
+    with httpx.Client(base_url=api.server.url, headers=headers, trust_env=False) as client:
+        for _ in range(2):
+            body = iter([HI.encode()]) if chunked else HI
+            assert text(client.post("/responses", content=body).json()) == "Hi"
+
+
 def test_nulls_and_unknown_fields_are_ignored(api):
     known = api.get("/openapi.json")["components"]["schemas"]["CreateResponse"]["properties"]
     extras = {"include": ["reasoning.encrypted_content"], "tools": [], "colour": {"a": 1}}
