@@ -17,7 +17,6 @@ from rejoinder.engine import Message
 _GOOGLE = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n?)+)", re.MULTILINE)
 _GOOGLE_ENTRY = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", re.MULTILINE)
 _SPHINX = re.compile(r"^:param (?:[^:\n]* )?(\w+):(.*(?:\n[ \t]+.*)*)\n?", re.MULTILINE)
-_FENCE = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 class _Untitled(GenerateJsonSchema):
@@ -35,8 +34,11 @@ def schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
 
 
 def unfenced(text: str) -> str:
-    fenced = _FENCE.fullmatch(text.strip())
-    return fenced[1] if fenced else text
+    """What is in a code fence, even among prose, unless the text is JSON that merely quotes one."""
+    start, end = text.find("```"), text.rfind("```")
+    if start == end or text.lstrip().startswith(("{", "[", '"')):
+        return text
+    return text[start + 3 : end].removeprefix("json")
 
 
 def read_json(adapter: TypeAdapter[Any], text: str) -> Any:

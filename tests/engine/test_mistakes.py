@@ -1,5 +1,6 @@
 """A newcomer's mistakes get an error that names them, and never a wrong result."""
 
+import gc
 import sys
 from typing import TypedDict
 
@@ -33,9 +34,10 @@ async def test_a_forgotten_await_approves_nothing(unawaited):
         if unawaited(ctx):
             await ctx.step(paid.append, 40)
 
-    result = await pay.run()
-    assert isinstance(result.error, UsageError)
-    assert ("was not awaited" in str(result.error), paid) == (True, [])
+    error = (await pay.run()).error
+    assert (type(error), "was not awaited" in str(error), paid) == (UsageError, True, [])
+    del error
+    gc.collect()  # so that Python's own warning comes here
 
 
 @pytest.mark.parametrize("as_graph", [False, True])

@@ -67,6 +67,12 @@ async def test_a_model_that_never_stops_calling_fails_the_run(tools, arguments, 
     assert len(agent.model.calls) == (calls if tools else 4)
 
 
+@pytest.mark.parametrize("form", ["%s", "Here it is:\n```json\n%s\n```\nAnything else?"])
+async def test_structured_output_is_found_among_prose_and_may_quote_a_fence(form):
+    agent = scripted("a", form % '{"name": "```Oslo```", "people": 7}', output=City)
+    assert (await run(agent, "Go")).outputs == [City(name="```Oslo```", people=7)]
+
+
 async def test_structured_output_is_corrected_out_of_sight_and_returned_typed():
     good = '```json\n{"name": "Oslo", "people": 7}\n```'
     agent = scripted("a", call("add", a=3, b=4), '{"name": 1}', good, tools=[add], output=City)
