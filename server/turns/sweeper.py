@@ -22,6 +22,7 @@ from .recovery import is_orphan, order_to_stop, read_unfinished, take_over
 from .replica import Replica, log
 
 _EVERY = 0.2
+_CALM_SECONDS = 1.5
 _PAGE = 256
 _MOST_PAGES = 4
 _LEAST_SHARE = 4
@@ -31,6 +32,7 @@ class Sweeper:
     def __init__(self, replica: Replica) -> None:
         self._replica, self._store = replica, replica.store
         self._calm_until = 0.0
+        """No turn is taken from its owner before then, which is never while the store is away."""
         self._deadlines = Deadlines(replica, self._drop)
         self._queued: set[Hint] = set()
         """The entries that this round has left for lack of room."""
@@ -42,20 +44,31 @@ class Sweeper:
         """A turn on its last attempt, and until when it is the only such turn here."""
 
     async def run(self) -> None:
-        rounds, down = 0, False
+        rounds = 0
         while True:
             try:
                 await self._round(rounds)
-                down = False
+                if self._calm_until == math.inf:
+                    await self._end_outage()
             except StoreUnavailable as error:
-                if not down:
+                if self._calm_until < math.inf:
                     log.warning("The store is unavailable: %s", error)
-                # Nobody could renew a lease meanwhile, so owners get a moment to do that first.
-                down, self._calm_until = True, self._store.now() + 1.5
+                self._calm_until = math.inf
             except Exception:
                 log.exception("A sweep failed.")
             rounds += 1
             await asyncio.sleep(_EVERY * random.uniform(0.5, 1.5))
+
+    async def _end_outage(self) -> None:
+        """Nobody could renew a lease during it, so owners get a moment to do that first.
+
+        A full Redis still answers reads, so only a write shows that it is over. This one asks for
+        a clearing-up that is never wrong, and then goes away.
+        """
+        if self._store.shared:
+            member = hints.member("cancel", fields.cancels(self._replica.name))
+            await self._store.hint([Hint(fields.EXPIRY, member, self._store.now())])
+        self._calm_until = self._store.now() + _CALM_SECONDS
 
     async def _round(self, number: int) -> None:
         replica, store, now = self._replica, self._store, self._store.now()
