@@ -117,8 +117,11 @@ def keyed_server(tmp_path_factory, gates):
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a URL in a browser profile of its own. The options are those of Playwright's."""
+def visit(browser, serve):
+    """Opens a URL in a browser profile of its own. The options are those of Playwright's.
+
+    It takes `serve` so that the pages close before their server dies, which they would report.
+    """
     consoles = []
 
     def open_console(url, *, key=None, agent=None, **options):

@@ -33,6 +33,7 @@ def book_a_delivery(console, base):
     console.pick("delivery")
     console.say("Hello")
     console.shows("Which delivery date")
+    expect(console.button("Send")).to_be_enabled()
     assert asked and all(url.startswith(f"{base}/") for url in asked)
 
 
