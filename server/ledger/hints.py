@@ -58,3 +58,8 @@ def of_request_entry(entry: Hint, tenant: str, prefix: str) -> list[Hint]:
 def quota_expiry(index: str, when: float) -> Hint:
     """When to clear a quota of what has lapsed."""
     return Hint(fields.EXPIRY, member("quota", index), when)
+
+
+def cancel_expiry(index: str, when: float) -> Hint:
+    """When to clear a replica's orders to stop of those that have lapsed."""
+    return Hint(fields.EXPIRY, member("cancel", index), when)

@@ -164,7 +164,7 @@ async def order_to_stop(replica: Replica, response: Response) -> None:
             await take_over(replica, unfinished)
         else:
             index, lapses = fields.cancels(owner), store.now() + replica.settings.lease_seconds
-            clear = Hint(fields.EXPIRY, hints.member("cancel", index), lapses)
+            clear = hints.cancel_expiry(index, lapses)
             await store.hint([Hint(index, response.id.response, lapses), clear])
 
 

@@ -66,8 +66,8 @@ class Sweeper:
         a clearing-up that is never wrong, and then goes away.
         """
         if self._store.shared:
-            member = hints.member("cancel", fields.cancels(self._replica.name))
-            await self._store.hint([Hint(fields.EXPIRY, member, self._store.now())])
+            index = fields.cancels(self._replica.name)
+            await self._store.hint([hints.cancel_expiry(index, self._store.now())])
         self._calm_until = self._store.now() + _CALM_SECONDS
 
     async def _round(self, number: int) -> None:

@@ -81,6 +81,11 @@ def _show_the_log(request):
 
 
 @pytest.fixture
+def conversation(api):
+    return api.sdk.conversations.create().id
+
+
+@pytest.fixture
 def job(desk):
     return Job(desk.folder)
 

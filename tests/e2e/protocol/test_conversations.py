@@ -21,11 +21,6 @@ from .wire import (
 )
 
 
-@pytest.fixture
-def conversation(api):
-    return api.sdk.conversations.create().id
-
-
 def listed(api, conversation, **query):
     pages = api.sdk.conversations.items.list(conversation, **{"order": "asc", **query})
     return [item.to_dict() for item in pages]

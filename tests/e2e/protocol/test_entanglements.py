@@ -7,11 +7,6 @@ from tests.support.processes import wait_until
 from .wire import answers, assistant, at, calls, output, refusal, text, user
 
 
-@pytest.fixture
-def conversation(api):
-    return api.sdk.conversations.create().id
-
-
 def waiting_for(approver, job):
     listed = approver.get("/requests", limit=100, agent="errand")["data"]
     return [request["call_id"] for request in listed if job.name in request["prompt"]]
