@@ -1,29 +1,16 @@
 """Workflows for the security tests. Each notes what it does in $DESK, under a name it is given."""
 
-import asyncio
 import json
-import os
-from pathlib import Path
+
+from desk import passage, record
 
 from rejoinder import Agent, Context, Request, tool, workflow
 from rejoinder.orchestrations import handoff, magentic
 from rejoinder.testing import ScriptedModel
 
-DESK = Path(os.environ["DESK"])
-
 
 class Approve(Request[bool], name="approve"):
     order: str
-
-
-def record(name, line):
-    with (DESK / f"{name}.effects").open("a") as effects:
-        print(line, file=effects)
-
-
-async def passage(name):
-    while (DESK / f"{name}.held").exists():
-        await asyncio.sleep(0.02)
 
 
 @workflow

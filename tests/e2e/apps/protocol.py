@@ -6,17 +6,14 @@ A test makes up a name, sends it as the input, and finds its own effects and gat
 import asyncio
 import enum
 import json
-import os
 from datetime import date
-from pathlib import Path
 from typing import Annotated
 
+from desk import effect, passage, record
 from pydantic import BaseModel, Field
 
 from rejoinder import Agent, Context, OpenAIChat, PublicError, Request, tool, workflow
 from rejoinder.orchestrations import handoff, magentic, sequential
-
-DESK = Path(os.environ["DESK"])
 
 
 class Approve(Request[bool], name="approve"):
@@ -31,24 +28,6 @@ class Size(enum.Enum):
 class Order(BaseModel):
     item: str
     count: int
-
-
-def record(name, line):
-    with (DESK / f"{name}.effects").open("a") as effects:
-        print(line, file=effects)
-
-
-async def passage(name):
-    """Waits while the test holds the name, and fails while it has broken it."""
-    while (DESK / f"{name}.held").exists():
-        await asyncio.sleep(0.02)
-    if (DESK / f"{name}.broken").exists():
-        raise RuntimeError("the secret cause")
-
-
-async def effect(name, line):
-    await passage(name)
-    record(name, line)
 
 
 @workflow
