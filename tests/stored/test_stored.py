@@ -1,11 +1,17 @@
-"""What each release stored opens whole, and its paused runs go on with nothing done again."""
+"""What each release stored opens whole, and its paused runs go on with nothing done again.
+
+A sample is opened as of the day it was made, so nothing in it has expired, however old it is. That
+goes for Redis's clock too, since Redis drops expired keys as it loads a dump.
+"""
 
 import json
 import shutil
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support import clock
 from tests.support.redis import RedisServer
 
 from .serving import HERE, WEATHER, answer, client, server
@@ -30,12 +36,15 @@ def stored(request, tmp_path_factory):
     copy = tmp_path_factory.mktemp("stored")
     shutil.copytree(HERE / name, copy, dirs_exist_ok=True)
     (effects := copy / "effects").touch()
+    responses = json.loads((copy / "responses.json").read_text())[kind]
+    made = datetime.fromtimestamp(max(each["created_at"] for each in responses.values()), UTC)
+    that_day = clock.starting_at(made + timedelta(minutes=1))
     with ExitStack() as stack:
         url = f"sqlite:///{copy}/store.sqlite"
         if kind == "redis":
-            url = stack.enter_context(RedisServer(copy, "appendonly no")).url
-        served = stack.enter_context(server(url, effects, COURIER="delivered"))
-        yield Opened(served, json.loads((copy / "responses.json").read_text())[kind], effects)
+            url = stack.enter_context(RedisServer(copy, "appendonly no", env=that_day)).url
+        served = stack.enter_context(server(url, effects, COURIER="delivered", **that_day))
+        yield Opened(served, responses, effects)
 
 
 def test_the_first_format_is_kept():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -43,9 +43,10 @@ class RedisServer(Process):
         program: str = "redis-server",
         password: str | None = None,
         tls: bool = False,
+        env: Mapping[str, str] | None = None,
     ) -> None:
         port, file = free_port(), folder / "redis.conf"
-        super().__init__([require_program(program), file], port)
+        super().__init__([require_program(program), file], port, env=env)
         folder.mkdir(parents=True, exist_ok=True)
         self.address = f"127.0.0.1:{port}"
         login = f":{password}@" if password else ""
