@@ -7,7 +7,7 @@ JOBS ?= 2
 ARGS ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help demo install test test-slow test-browser test-clients test-model chaos bench
+.PHONY: help demo install test test-future test-slow test-browser test-clients test-model chaos bench
 .PHONY: lint format lock redis
 
 help: ## List the targets
@@ -20,6 +20,9 @@ install: $(VENV)/.dev ## Make the development environment
 
 test: install redis ## Run the tests, on SQLite and a real Redis
 	$(PYTEST) -n $(JOBS) -m "not slow" $(ARGS)
+
+test-future: install redis ## Run the same tests with the clock two years ahead (needs faketime)
+	$(BIN)/python -m tests.support.clock 730 $(PYTEST) -n $(JOBS) -m "not slow" $(ARGS)
 
 test-slow: install redis ## Run the slow tests: Cluster, Sentinel, nginx, packaging
 	$(PYTEST) -n $(JOBS) -m slow $(ARGS)
