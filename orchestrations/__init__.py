@@ -1,18 +1,18 @@
 """Agents, their models and tools, and five ways for them to work together."""
 
-from .agent import Agent
-from .mcp import MCP
+from .agent.loop import Agent
 from .models import Model, ModelError, Prompt, Reply, ToolSpec
-from .openai_chat import OpenAIChat
-from .openai_responses import OpenAIResponses
+from .models.openai_chat import OpenAIChat
+from .models.openai_responses import OpenAIResponses
 from .patterns.concurrent import concurrent
 from .patterns.group_chat import group_chat
 from .patterns.handoff import handoff
 from .patterns.magentic import magentic
 from .patterns.sequential import sequential
 from .requests import Approval, HandoffUserInput, OutputReview, PlanReview, Review, ToolApproval
-from .toolbox import Transfer
-from .tools import tool
+from .tools.functions import tool
+from .tools.mcp import MCP
+from .tools.toolbox import Transfer
 
 __all__ = [
     "MCP",

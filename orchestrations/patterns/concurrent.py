@@ -7,11 +7,11 @@ from typing import Any
 
 from rejoinder.engine import Context, Message, Workflow
 
-from ..participants import Replies, Reviews, pattern, result_of, result_type, roster
 from ..requests import Notify, OutputReview, Reviewer, Timeout
 from ..schemas import as_text
 from ..scopes import scope
-from ..tools import invoke
+from ..tools.functions import invoke
+from .participants import Replies, Reviews, pattern, result_of, result_type, roster
 
 
 def concurrent(

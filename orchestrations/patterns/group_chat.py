@@ -10,9 +10,11 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, create_model, model_val
 
 from rejoinder.engine import Context, Message, Workflow
 
-from ..agent import Agent, at_least
-from ..managers import Manager
-from ..participants import (
+from ..agent.loop import Agent, at_least
+from ..requests import Notify, OutputReview, Reviewer, Timeout
+from ..tools.functions import invoke
+from .managers import Manager
+from .participants import (
     Replies,
     Reviews,
     Until,
@@ -23,8 +25,6 @@ from ..participants import (
     result_type,
     roster,
 )
-from ..requests import Notify, OutputReview, Reviewer, Timeout
-from ..tools import invoke
 
 Choice = str | Workflow | None
 Chooser = Callable[[Context, int], Awaitable[str | None]]

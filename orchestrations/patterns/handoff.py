@@ -7,8 +7,12 @@ from typing import Any
 
 from rejoinder.engine import Context, Message, PublicError, Workflow
 
-from ..agent import Agent, at_least
-from ..participants import (
+from ..agent.loop import Agent, at_least
+from ..requests import HandoffUserInput
+from ..schemas import as_text
+from ..scopes import PRIVATE
+from ..tools.toolbox import Transfer
+from .participants import (
     Replies,
     Until,
     holds,
@@ -20,10 +24,6 @@ from ..participants import (
     result_type,
     roster,
 )
-from ..requests import HandoffUserInput
-from ..schemas import as_text
-from ..scopes import PRIVATE
-from ..toolbox import Transfer
 
 
 def handoff(

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from rejoinder.engine import Context, Message, Workflow
 
-from ..agent import Agent, at_least
-from ..managers import Manager
-from ..participants import named, objection, pattern, reply_of, roster, turn
+from ..agent.loop import Agent, at_least
 from ..requests import Notify, PlanReview, Reviewer, Timeout
 from ..scopes import scope
 from .ledgers import PROMPTS, progress_form
+from .managers import Manager
+from .participants import named, objection, pattern, reply_of, roster, turn
 
 
 def magentic(

@@ -8,9 +8,9 @@ from typing import Literal
 
 from rejoinder.engine import Context, Message, Workflow
 
-from ..participants import Replies, Reviews, pattern, result_of, result_type, roster
 from ..requests import Notify, OutputReview, Reviewer, Timeout
 from ..scopes import scope
+from .participants import Replies, Reviews, pattern, result_of, result_type, roster
 
 
 def sequential(

@@ -28,7 +28,7 @@ from .engine.errors import Refusal
 from .engine.run import Run
 from .engine.scheduler import Halt
 from .engine.workflow import NO_INPUT, RunOptions, drive
-from .orchestrations.scripted import ScriptedModel
+from .orchestrations.models.scripted import ScriptedModel
 
 __all__ = ["LEAVE", "RestoreDiffers", "ScriptedModel", "check_restores", "run_to_end"]
 

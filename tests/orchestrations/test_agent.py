@@ -6,8 +6,8 @@ from pydantic import BaseModel
 from rejoinder import Context, Graph, Message, PublicError, workflow
 from rejoinder.engine import DeltaEvent, Image, ToolCall, ToolResult, Transcript, UsageEvent
 from rejoinder.orchestrations import Agent, ModelError
+from rejoinder.orchestrations.agent.views import view
 from rejoinder.orchestrations.scopes import Scope
-from rejoinder.orchestrations.views import view
 
 from .helpers import answer, call, kinds, run, scripted, shown, steady, using
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from rejoinder.engine import Image
-from rejoinder.orchestrations import MCP, mcp
+from rejoinder.orchestrations import MCP
+from rejoinder.orchestrations.tools import mcp
 from tests.support.processes import Process, free_port
 
 from .helpers import answer, call, kinds, run, scripted, shown, steady, using

@@ -19,9 +19,9 @@ from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_m
 
 from rejoinder.engine import Context, Workflow, WorkflowTool
 
-from .models import ToolSpec
-from .requests import Notify, Reviewer, Timeout
-from .schemas import read_docstring, read_json, schema_of, takes_text
+from ..models import ToolSpec
+from ..requests import Notify, Reviewer, Timeout
+from ..schemas import read_docstring, read_json, schema_of, takes_text
 
 P = ParamSpec("P")
 R = TypeVar("R")

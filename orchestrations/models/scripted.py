@@ -13,7 +13,7 @@ from typing import Any
 
 from rejoinder.engine import Message, ToolCall, Usage
 
-from .models import ModelError, Prompt, Reply
+from . import ModelError, Prompt, Reply
 
 Line = str | ToolCall | Sequence[str | ToolCall] | Message | Exception
 

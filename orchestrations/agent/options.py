@@ -9,8 +9,8 @@ from typing import Any
 
 from rejoinder.engine import PublicError, clip
 
-from .models import Prompt, ToolSpec
-from .views import tool_calls
+from ..models import Prompt, ToolSpec
+from ..parts import tool_calls
 
 _STEERING = ("instructions", "tools", "tool_choice")
 

@@ -12,7 +12,8 @@ from itertools import takewhile
 
 from rejoinder.engine import File, Image, Message, Part, Text, ToolCall, ToolResult
 
-from .scopes import Scope, ancestors, newest_first
+from ..parts import attachments, tool_calls
+from ..scopes import Scope, ancestors, newest_first
 
 NO_RESULT = (
     "No result yet: this call is awaiting approval or an answer, or it was interrupted. "
@@ -52,14 +53,6 @@ def prompting(messages: list[Message]) -> list[Message]:
     if not messages or messages[-1].role in ("assistant", "system"):
         return [*messages, Message("user", GO_ON, author="rejoinder")]
     return messages
-
-
-def tool_calls(message: Message) -> list[ToolCall]:
-    return [part for part in message.content if isinstance(part, ToolCall)]
-
-
-def attachments(parts: Iterable[object]) -> list[Image | File]:
-    return [part for part in parts if isinstance(part, Image | File)]
 
 
 def _is_plain(message: Message) -> bool:

@@ -10,10 +10,10 @@ from pydantic import TypeAdapter
 
 from rejoinder.engine import Context, Message, PublicError, Workflow
 
-from .requests import OutputReview, PlanReview, Review, Reviewer
-from .schemas import as_input, as_text, is_messages, read_json, takes_text
-from .scopes import scope, unseen, within
-from .tools import invoke
+from ..requests import OutputReview, PlanReview, Review, Reviewer
+from ..schemas import as_input, as_text, is_messages, read_json, takes_text
+from ..scopes import scope, unseen, within
+from ..tools.functions import invoke
 
 Until = Callable[[Sequence[Message]], Any]
 Replies = list[Message]

@@ -12,14 +12,15 @@ from pydantic import TypeAdapter
 
 from rejoinder.engine import Context, Declined, Message, PublicError, ToolCall, Workflow
 
-from .models import Model, Prompt
+from ..models import Model, Prompt
+from ..parts import tool_calls
+from ..requests import ClientTool, ToolApproval
+from ..schemas import as_input, read_json, schema_of
+from ..scopes import Scope, scope
+from ..tools.functions import invoke
+from ..tools.toolbox import Offered, Toolbox, ToolRoute, Transfer
 from .options import Declared, with_format, with_options, with_tool_choice
-from .requests import ClientTool, ToolApproval
-from .schemas import as_input, read_json, schema_of
-from .scopes import Scope, scope
-from .toolbox import Offered, Toolbox, ToolRoute, Transfer
-from .tools import invoke
-from .views import prompting, tool_calls, view
+from .views import prompting, view
 
 Write = Callable[[str], None]
 

@@ -11,10 +11,10 @@ from pydantic import BaseModel, BeforeValidator, TypeAdapter
 
 from rejoinder.engine import Context, Message, Workflow
 
-from .agent import Agent
-from .models import Prompt
-from .options import with_options, with_tool_choice
-from .scopes import current
+from ..agent.loop import Agent
+from ..agent.options import with_options, with_tool_choice
+from ..models import Prompt
+from ..scopes import current
 
 M = TypeVar("M", bound=BaseModel)
 

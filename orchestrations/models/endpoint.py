@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from rejoinder.engine import Declined, Message, Part, Text, ToolCall, Usage
 
-from .models import ModelError, Prompt, Reply
-from .views import tool_calls
+from ..parts import tool_calls
+from . import ModelError, Prompt, Reply
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI

@@ -18,11 +18,11 @@ from pydantic import TypeAdapter
 
 from rejoinder.engine import Context, File, Image
 
-from .models import ToolSpec
-from .requests import Notify, Reviewer, Timeout
-from .schemas import read_json
-from .tools import NeedsApproval, StepTool, tool_name
-from .views import attachments
+from ..models import ToolSpec
+from ..parts import attachments
+from ..requests import Notify, Reviewer, Timeout
+from ..schemas import read_json
+from .functions import NeedsApproval, StepTool, tool_name
 
 if TYPE_CHECKING:
     from mcp import Client

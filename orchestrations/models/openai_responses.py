@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from rejoinder.engine import Declined, File, Image, Message, Text, ToolCall, ToolResult
 
+from ..parts import attachments, tool_calls
+from . import ModelError, Prompt
 from .endpoint import Draft, Endpoint, Json, present, read_usage, short_id
-from .models import ModelError, Prompt
-from .views import attachments, tool_calls
 
 _MAX_CALL_ID = 64
 

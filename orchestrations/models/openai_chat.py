@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from rejoinder.engine import File, Image, Message, Part, PublicError, Text, ToolCall, ToolResult
 
+from ..parts import attachments, tool_calls
+from . import Prompt
 from .endpoint import Draft, Endpoint, Json, present, read_usage, short_id
-from .models import Prompt
-from .views import attachments, tool_calls
 
 _MAX_CALL_ID = 40
 

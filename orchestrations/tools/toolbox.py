@@ -27,13 +27,13 @@ from rejoinder.engine import (
     WorkflowTool,
 )
 
+from ..models import ToolSpec
+from ..parts import attachments
+from ..requests import ClientTool, Reviewer, Timeout, ToolApproval
+from ..schemas import as_input, as_text, unfenced
+from ..scopes import scope
+from .functions import CallTool, StepTool, Tool, invoke, tool, tool_name
 from .mcp import MCP
-from .models import ToolSpec
-from .requests import ClientTool, Reviewer, Timeout, ToolApproval
-from .schemas import as_input, as_text, unfenced
-from .scopes import scope
-from .tools import CallTool, StepTool, Tool, invoke, tool, tool_name
-from .views import attachments
 
 log = logging.getLogger("rejoinder.tools")
 

@@ -1,0 +1,1 @@
+"""Tools: functions, workflows and MCP servers, and the settling of their calls."""
