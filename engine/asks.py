@@ -65,7 +65,9 @@ class OpenAsk:
             value = parse_answer(given, answer_type)
         except InvalidAnswer as error:
             message = f"The answer to {record['name']} ({record['id']}) does not fit: {error}"
-            raise InvalidAnswer(message, record["id"], error.field) from error.__cause__
+            misfit = InvalidAnswer(message, record["id"], error.field)
+            misfit.reason = str(error)
+            raise misfit from error.__cause__
         try:
             return self.scope.frame.encode(value, f"the answer to {record['id']}", answer_type)
         except TypeError as error:
@@ -172,6 +174,13 @@ class Ask:
             at_rest = self.entry is not None and scope.book.turn.entry.record["status"] == "paused"
             if at_rest or not is_open(record):
                 return
+            run = scope.frame.run
+            if run.scheduler.replaying:  # it can be answered or withdrawn before anybody is told
+                self._check_fields(ask.entry)
+                run.asks[record["id"]] = ask
+                await run.scheduler.strand().pass_gate()
+                if not is_open(ask.entry.record):
+                    return
         notify = partial(self.asking.notify, self.asking.request, record["id"])
         step = Step(scope, key, _discarding(notify), (), name="notify")
         try:

@@ -7,11 +7,9 @@ from typing import Any
 
 from .codec import seal, unseal
 from .errors import CheckpointUnreadable, clip
-from .journal import Record
+from .journal import Record, is_open, turn_of
 from .messages import Transcript, dump_message, load_message
 from .records import checked
-
-__all__ = ["Checkpoint", "assemble", "checked", "is_held", "rows_of"]
 
 
 class Checkpoint:
@@ -66,3 +64,33 @@ def rows_of(checkpoint: Checkpoint) -> Mapping[str, Record]:
 def is_held(rows: Mapping[str, Record]) -> bool:
     """Whether a once-only request has been asked by a turn that has not yet returned."""
     return any("held" in record for record in rows.values())
+
+
+def open_requests(checkpoint: Checkpoint) -> dict[str, tuple[str, str]]:
+    """By id, each request that has no outcome yet, with the key and the status of its turn."""
+    rows = checkpoint._rows
+    turns = {row["id"]: turn_of(address) for address, row in rows.items() if is_open(row)}
+    return {id: (turn, rows[turn]["status"]) for id, turn in turns.items()}
+
+
+def broken_turns(checkpoint: Checkpoint) -> list[str]:
+    """The keys of the turns that failed or were cancelled, oldest first."""
+    rows = checkpoint._rows.items()
+    return sorted((key for key, row in rows if row.get("status") == "broken"), key=int)
+
+
+def break_running(checkpoint: Checkpoint) -> Checkpoint:
+    """The checkpoint with its running turns marked broken, for a run whose code cannot go on."""
+    rows = {
+        address: row | {"status": "broken"} if row.get("status") == "running" else row
+        for address, row in checkpoint._rows.items()
+    }
+    return assemble(rows, checkpoint.transcript)
+
+
+def without_request(checkpoint: Checkpoint, request_id: str) -> Checkpoint:
+    """The checkpoint less the turn that waits on this request, if one does. No code is run."""
+    if (found := open_requests(checkpoint).get(request_id)) is None:
+        return checkpoint
+    rows = {at: row for at, row in checkpoint._rows.items() if turn_of(at) != found[0]}
+    return assemble(rows, checkpoint.transcript)

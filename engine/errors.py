@@ -8,6 +8,9 @@ class Refusal(Exception):
 class InvalidAnswer(Refusal):
     """An answer does not fit its request, or names no pending request."""
 
+    reason: str | None = None
+    """Why the answer does not fit, for whoever typed it. None if the fault is another."""
+
     def __init__(self, message: str, request_id: str | None = None, field: str | None = None):
         super().__init__(message)
         self.request_id = request_id
@@ -29,6 +32,10 @@ class VersionMissing(WorkflowChanged):
 
 class CheckpointUnreadable(Refusal):
     """Stored bytes are damaged, of a later format, or name a type that is not allowed."""
+
+
+class LaterFormat(CheckpointUnreadable):
+    """A later release wrote this data. It is not damaged: leave it for a replica that reads it."""
 
 
 class NotStorable(TypeError):

@@ -120,6 +120,11 @@ def is_open(record: Record) -> bool:
     return record["kind"] == "ask" and "outcome" not in record and "dropped" not in record
 
 
+def turn_of(address: str) -> str:
+    """The key of the turn that an address lies in."""
+    return address.partition("/")[0]
+
+
 def written_order(address: str) -> list[int]:
     """A sort key that puts calls in the order in which the code makes them."""
     return [int(digits) for digits in _NUMBER.findall(address)]

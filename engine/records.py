@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .errors import CheckpointUnreadable, clip
+from .errors import CheckpointUnreadable, LaterFormat, clip
 from .journal import STATE, Record
 
 Test = Callable[[Any], object]
@@ -78,6 +78,7 @@ def checked(rows: Any) -> dict[str, Record]:
         raise CheckpointUnreadable("The checkpoint's journal is not a map of records.")
     for address, record in rows.items():
         if fault := _fault(record):
+            _refuse_later_kinds(rows)
             raise CheckpointUnreadable(f"The checkpoint's record at {clip(address)} {fault}.")
     for address, record in rows.items():
         if not _is_in_place(address, record["kind"], rows):
@@ -86,6 +87,17 @@ def checked(rows: Any) -> dict[str, Record]:
                 "none can be."
             )
     return rows
+
+
+def _refuse_later_kinds(rows: dict[str, Any]) -> None:
+    """One record of an unknown kind explains any other that looks wrong to this release."""
+    for address, record in rows.items():
+        kind = record.get("kind") if type(record) is dict else None
+        if type(kind) is str and kind not in _REQUIRED:
+            raise LaterFormat(
+                f"The checkpoint's record at {clip(address)} is of no known kind ({clip(kind)}): "
+                "upgrade Rejoinder."
+            )
 
 
 def _fault(record: Any) -> str | None:

@@ -13,10 +13,10 @@ import asyncio
 import secrets
 import threading
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .answers import Typed
+from .answers import Typed, parse_answer, to_json_text
 from .asks import OpenAsk
 from .caller import Caller
 from .catalog import Catalog
@@ -26,7 +26,7 @@ from .errors import CheckpointUnreadable, InvalidAnswer, PublicError, Refusal, W
 from .events import Event
 from .frames import Frame
 from .inputs import text_of
-from .journal import Entry, Journal, is_open, written_order
+from .journal import Changes, Entry, Journal, is_open, written_order
 from .messages import Message, OpenTranscript
 from .requests import Pending
 from .result import Result, Status
@@ -98,18 +98,27 @@ class Run:
         only: Collection[str] = (),
         answering: Collection[str] = (),
         withdraw: Collection[str] = (),
+        keep: Collection[str] = (),
+        give_up: Collection[str] = (),
     ) -> None:
         """Replay every open turn up to its first unrecorded call.
 
         A turn that failed or was cancelled is replayed if the run will `resume` or is `answering`
         one of its requests, is ended by a `new_turn`, and is otherwise left for later.
-        `only` names the turns to resume, if not all.
+        `only` names the turns to resume, if not all. `keep` names the broken turns that a
+        `new_turn` leaves as they are, and `give_up` those to remove in any case.
         """
         self._withdrawing = withdraw
-        self.turns.sort_out(new_turn, resume, [*answering, *withdraw], only)
+        self.turns.sort_out(new_turn, resume, [*answering, *withdraw], only, keep, give_up)
         while True:
             try:
-                return await self._replay()
+                await self._replay()
+                # A failed step that is to be tried again can keep the replay from a request.
+                unreached = set(self._withdrawing) - self.asks.keys()
+                if not unreached or not (dropped := self.turns.drop_holders(unreached)):
+                    return
+                await self.scheduler.close()
+                self._withdrawing = set(self._withdrawing) - dropped
             except (WorkflowChanged, CheckpointUnreadable):
                 turn = self._mismatched
                 if turn is None or not withdraw:
@@ -129,6 +138,21 @@ class Run:
 
     def answer_type(self, id: str) -> Any:
         return self.asks[id].asking.answer_type
+
+    def meaning(self, answers: Mapping[str, Any]) -> list[list[str]]:
+        """`[id, JSON text]` of each answer, the same whatever their order and spelling.
+
+        Hosts store a digest of this, so its form is part of the stored format.
+        """
+        return [
+            [id, to_json_text(_sorted(parse_answer(answers[id], self.answer_type(id))))]
+            for id in sorted(answers)
+        ]
+
+    def tell(self, messages: Iterable[Message]) -> None:
+        """Add messages to the transcript without beginning a turn."""
+        for message in messages:
+            self.transcript.add(message, None, message.role == "assistant", "")
 
     def read(self, answers: Mapping[str, Any]) -> dict[str, Json]:
         """Check a batch of answers whole, and return their stored forms. It changes nothing."""
@@ -182,6 +206,35 @@ class Run:
         """End the run as cancelled or, with an error, as failed. Finished steps are kept."""
         self._stopped.append(error)
         return Halt() if self.scheduler.replaying else self.scheduler.halt(None)
+
+    def halt(self, error: Exception) -> None:
+        """End the run at once, so that `finish` raises `error`. Nothing more is recorded."""
+        self.scheduler.halt(error)
+
+    @property
+    def ends_now(self) -> bool:
+        """Whether `finish` is about to return: the run is over, and no code is cleaning up."""
+        return self.scheduler.over and not self.scheduler.strands
+
+    @property
+    def changed(self) -> bool:
+        """Whether `drain` would give anything."""
+        return self.journal.changed
+
+    def drain(self) -> Changes:
+        """The journal's changes since the last drain."""
+        return self.journal.drain()
+
+    @property
+    def errors(self) -> Sequence[Exception]:
+        """What has broken a turn in this run so far."""
+        return self.turns.errors
+
+    def running_turns(self) -> list[str]:
+        return self.turns.with_status("running")
+
+    def broken_turns(self) -> list[str]:
+        return self.turns.with_status("broken")
 
     async def close(self) -> None:
         """End it for good. Its checkpoint, and the changes not yet drained, can still be read."""
@@ -275,6 +328,12 @@ class Run:
             return self.catalog.exactly(entry.record["name"], entry.record["version"])
         except WorkflowChanged as error:
             raise self.refuse(parent, error) from None
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value, key=repr)}
+    return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 def _is_due(ask: OpenAsk, now: float) -> bool:

@@ -64,22 +64,36 @@ class Turns:
         return {row["id"] for address, row in rows if is_open(row) and address.startswith(below)}
 
     def sort_out(
-        self, new_turn: bool, resume: bool, ids: Collection[str], only: Collection[str] = ()
+        self,
+        new_turn: bool,
+        resume: bool,
+        ids: Collection[str],
+        only: Collection[str],
+        keep: Collection[str],
+        give_up: Collection[str],
     ) -> None:
         for turn in self._entries():
             if turn.record["status"] != "broken":
                 continue
             resumed = resume and (not only or turn.key in only)
-            if resumed or (ids and not self.open_ids(turn).isdisjoint(ids)):
+            if turn.key in give_up:
+                self._journal.remove(turn)
+            elif resumed or (ids and not self.open_ids(turn).isdisjoint(ids)):
                 self._journal.amend(turn, status="running")
-            elif new_turn:
+            elif new_turn and turn.key not in keep:
                 self._journal.remove(turn)
 
-    def any_broken(self) -> bool:
-        return any(turn.record["status"] == "broken" for turn in self._entries())
+    def with_status(self, status: str) -> list[str]:
+        return [turn.key for turn in self._entries() if turn.record["status"] == status]
 
-    def running(self) -> list[str]:
-        return [turn.key for turn in self._entries() if turn.record["status"] == "running"]
+    def drop_holders(self, ids: Collection[str]) -> set[str]:
+        """Remove each turn that waits on one of these requests, and return the ids so dropped."""
+        dropped: set[str] = set()
+        for turn in self._entries():
+            if not (held := self.open_ids(turn)).isdisjoint(ids):
+                self._journal.remove(turn)
+                dropped |= held
+        return dropped
 
     def to_replay(self) -> list[Entry]:
         stranded = self._run.stranded

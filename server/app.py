@@ -9,7 +9,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 
 from rejoinder.engine import Workflow
-from rejoinder.engine.catalog import Catalog
+from rejoinder.engine.host import Catalog
 
 from . import console, gateway
 from .auth import Auth, Authenticate

@@ -14,7 +14,7 @@ from pathlib import Path
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from rejoinder.engine.caller import Caller
+from rejoinder.engine import Caller
 
 from .protocol.errors import ApiError
 from .settings import Settings, SettingsError

@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from types import FrameType
 from typing import Any
 
-from rejoinder.engine.catalog import Catalog
+from rejoinder.engine.host import Catalog
 
 from .auth import Auth
 from .settings import Settings

@@ -9,7 +9,7 @@ from zlib import crc32
 
 import orjson
 
-from ..errors import CheckpointUnreadable, NotStorable
+from ..errors import CheckpointUnreadable, LaterFormat, NotStorable
 
 Json: TypeAlias = Any
 """None, a bool, a 64-bit int, a finite float, a str, or a list or str-keyed dict of those."""
@@ -59,15 +59,20 @@ def unseal(data: bytes) -> Json:
         raise CheckpointUnreadable(f"Stored data is bytes, not {type(data).__name__}.")
     body = data[_HEADER_SIZE:]
     if not body or data[:_HEADER_SIZE] != _HEADER % crc32(body):
-        raise CheckpointUnreadable(f"The stored data {_fault(bytes(data))}.")
+        raise _unreadable(bytes(data))
     return loads(body)
 
 
-def _fault(data: bytes) -> str:
+def _unreadable(data: bytes) -> CheckpointUnreadable:
     if _MARK.startswith(data[: len(_MARK)]):
+        fault = "is damaged or truncated: its checksum does not match"
         if len(data) <= _HEADER_SIZE:
-            return f"is truncated: it has only {len(data)} bytes"
-        return "is damaged or truncated: its checksum does not match"
-    if mark := _ANY_MARK.match(data):
-        return f"has format version {int(mark[1])}, and this release reads 1: upgrade Rejoinder"
-    return "has no format mark: it is damaged, or was not written by Rejoinder"
+            fault = f"is truncated: it has only {len(data)} bytes"
+    elif mark := _ANY_MARK.match(data):
+        return LaterFormat(
+            f"The stored data has format version {int(mark[1])}, and this release reads 1: "
+            "upgrade Rejoinder."
+        )
+    else:
+        fault = "has no format mark: it is damaged, or was not written by Rejoinder"
+    return CheckpointUnreadable(f"The stored data {fault}.")

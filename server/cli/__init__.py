@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rejoinder.engine.errors import Refusal
+from rejoinder.engine.host import Refusal
 
 from ..settings import Settings, SettingsError
 from ..stores import StoreUnavailable

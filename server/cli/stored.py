@@ -13,12 +13,17 @@ from rich.text import Text
 from rich.tree import Tree
 
 from rejoinder.engine import Checkpoint
-from rejoinder.engine.catalog import Catalog
-from rejoinder.engine.checkpoint import rows_of
-from rejoinder.engine.codec import dumps
-from rejoinder.engine.errors import Refusal
-from rejoinder.engine.journal import STATE, Record, is_open, written_order
-from rejoinder.engine.run import Run
+from rejoinder.engine.host import (
+    STATE,
+    Catalog,
+    Record,
+    Refusal,
+    Run,
+    dumps,
+    is_open,
+    rows_of,
+    written_order,
+)
 
 from ..ledger import erasure, fields
 from ..ledger.checkpoints import Checkpoints

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from rejoinder.engine import Workflow
-from rejoinder.engine.catalog import Catalog
+from rejoinder.engine.host import Catalog
 
 from .mistakes import Mistake
 

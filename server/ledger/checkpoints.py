@@ -18,10 +18,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
-from rejoinder.engine.checkpoint import assemble, checked, is_held, rows_of
-from rejoinder.engine.codec import dumps, seal
-from rejoinder.engine.journal import Record, apply_changes
-from rejoinder.engine.messages import dump_message, load_message
+from rejoinder.engine.host import (
+    Record,
+    apply_changes,
+    assemble,
+    checked,
+    dump_message,
+    dumps,
+    is_held,
+    load_message,
+    rows_of,
+    seal,
+)
 
 from ..stores import Key, Store
 from . import fields

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from urllib.parse import quote
 
-from rejoinder.engine.codec import seal
+from rejoinder.engine.host import seal
 
 CONVERSATION = "c"
 """Present if the conversation was made through /conversations."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rejoinder.engine.codec import dumps, loads
+from rejoinder.engine.host import dumps, loads
 
 from ..protocol.pauses import Waiting
 from ..stores import Hint

@@ -12,7 +12,7 @@ from operator import attrgetter, ne
 from typing import Any, TypeVar
 
 from rejoinder.engine import Caller, CheckpointUnreadable, Usage
-from rejoinder.engine.codec import seal, unseal
+from rejoinder.engine.host import seal, unseal
 
 from ..protocol.ids import Id
 from ..protocol.output import Stored, render_item

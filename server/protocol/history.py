@@ -8,9 +8,8 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
-from rejoinder.engine import Message
-from rejoinder.engine.codec import dumps
-from rejoinder.engine.messages import ToolCall, ToolResult, dump_message
+from rejoinder.engine import Message, ToolCall, ToolResult
+from rejoinder.engine.host import dump_message, dumps
 
 from . import ids
 from .errors import ApiError, quote

@@ -8,17 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rejoinder.engine.messages import (
-    Declined,
-    File,
-    Image,
-    Message,
-    Part,
-    Role,
-    Text,
-    ToolCall,
-    ToolResult,
-)
+from rejoinder.engine import Declined, File, Image, Message, Part, Text, ToolCall, ToolResult
+from rejoinder.engine.host import Role
 
 from .errors import ApiError, quote
 from .fields import (

@@ -8,8 +8,7 @@ from typing import Any
 import orjson
 
 from rejoinder.engine import Caller, Pending
-from rejoinder.engine.answers import to_plain
-from rejoinder.engine.codec import dumps
+from rejoinder.engine.host import dumps, to_plain
 
 from . import ids
 from .output import Stored, mend

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rejoinder.engine.events import Usage
+from rejoinder.engine import Usage
 
 # Open Responses lacks OpenAI's outermost efforts, so the nearest stands for each in the echo.
 _NEAREST_EFFORT = {"minimal": "low", "max": "xhigh"}

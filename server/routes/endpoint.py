@@ -20,8 +20,7 @@ from rejoinder.engine import (
     InvalidInput,
     WorkflowChanged,
 )
-from rejoinder.engine.codec import dumps
-from rejoinder.engine.errors import VersionMissing
+from rejoinder.engine.host import VersionMissing, dumps
 
 from ..gateway import bounded, error_response, read_body
 from ..lifetime import Lifetime

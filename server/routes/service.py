@@ -7,7 +7,7 @@ from typing import Any
 from starlette.responses import Response as Reply
 
 from rejoinder.engine import Workflow
-from rejoinder.engine.diagram import outline
+from rejoinder.engine.host import outline
 
 from ..protocol.errors import ApiError, quote
 from ..protocol.openapi import document

@@ -8,7 +8,7 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from rejoinder.engine.events import CallEvent, Event, StepEvent, Usage, UsageEvent
+from rejoinder.engine import CallEvent, Event, StepEvent, Usage, UsageEvent
 from rejoinder.server.settings import SettingsError
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")

@@ -12,10 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rejoinder.engine import Caller, InvalidAnswer, Message, Workflow
-from rejoinder.engine.answers import Typed, parse_answer, to_json_text
-from rejoinder.engine.codec import seal
-from rejoinder.engine.messages import dump_message
-from rejoinder.engine.run import Input, Run, as_answer
+from rejoinder.engine.host import Input, Run, Typed, as_answer, dump_message, seal
 
 from ..ledger import fields
 from ..ledger.checkpoints import place_after
@@ -102,7 +99,7 @@ class _Admission:
         try:
             turn = Turn(replica, response, run, parent, base, self.application.traceparent)
             given, new = await self._restore(run, place, response)
-            response.carries = resumable and run.turns.any_broken()
+            response.carries = resumable and bool(run.broken_turns())
             answers = _read(run, given, link)
             meant = self._meaning(run, given, new, place) if parent and parent.held else None
             if link and link.successor and link.response.held:
@@ -115,7 +112,7 @@ class _Admission:
             rules.check_room(replica)
             await quotas.reserve_turn(replica, response)
             self._accept(turn, answers, new, place)
-            response.turns = run.turns.running() if parent and parent.held else []
+            response.turns = run.running_turns() if parent and parent.held else []
             marker = Successor(response.id.own, sent, meant, caller.user, turn.recorder.settled)
             marker.outside = place.outside
             fence = Fence(replica, response, admission=self._admission(place, response, marker))
@@ -260,10 +257,7 @@ class _Admission:
 
     def _meaning(self, run: Run, given: dict[str, Any], new: Input | None, place: Place) -> str:
         """What makes two requests the same, whatever their order and spelling."""
-        answers = [
-            [id, to_json_text(_sorted(parse_answer(given[id], run.answer_type(id))))]
-            for id in sorted(given)
-        ]
+        answers = run.meaning(given)
         said = [] if new is None and given else place.news.messages
         who = None if self.resume else self.application.caller and self.caller.user
         return digest(who, answers, [dump_message(message) for message in said], place.withdraw)
@@ -332,12 +326,6 @@ def _read(run: Run, given: dict[str, Any], link: Link | None) -> dict[str, Any]:
         if link and link.successor and link.response.held:  # a better answer would not help
             raise _already_continued(link) from None
         raise
-
-
-def _sorted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _sorted(value[key]) for key in sorted(value, key=repr)}
-    return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
 def _already_continued(link: Link) -> ApiError:

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from rejoinder.engine.errors import Refusal, VersionMissing
+from rejoinder.engine.host import Refusal, VersionMissing
 
 from ..ledger.reader import Batch, Ledger, Link
 from ..protocol.errors import ApiError

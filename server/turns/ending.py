@@ -5,9 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, PublicError, WorkflowChanged
-from rejoinder.engine.checkpoint import assemble, rows_of
-from rejoinder.engine.codec import seal
-from rejoinder.engine.journal import is_open
+from rejoinder.engine.host import assemble, is_open, rows_of, seal
 
 from ..ledger import fields, hints
 from ..ledger.checkpoints import checkpoint_bytes

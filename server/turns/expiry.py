@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 
-from rejoinder.engine.errors import Refusal
+from rejoinder.engine.host import Refusal
 
 from ..ledger import fields, hints
 from ..ledger.reader import Batch

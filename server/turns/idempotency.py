@@ -5,9 +5,7 @@ from __future__ import annotations
 from hashlib import blake2b
 
 from rejoinder.engine import Caller
-from rejoinder.engine.codec import seal, unseal
-from rejoinder.engine.errors import Refusal
-from rejoinder.engine.messages import dump_message
+from rejoinder.engine.host import Refusal, dump_message, seal, unseal
 
 from ..ledger import fields
 from ..protocol import ids

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from rejoinder.engine import Caller, CheckpointUnreadable
-from rejoinder.engine.codec import dumps
+from rejoinder.engine.host import dumps
 
 from ..ledger import fields
 from ..ledger.reader import Ledger, Link

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rejoinder.engine import (
+    Checkpoint,
     CheckpointUnreadable,
     PublicError,
     Transcript,
     Workflow,
     WorkflowChanged,
 )
-from rejoinder.engine.checkpoint import Checkpoint, assemble, checked, rows_of
-from rejoinder.engine.journal import apply_changes
+from rejoinder.engine.host import apply_changes, assemble, checked, rows_of
 
 from ..ledger import fields, hints
 from ..ledger.checkpoints import read_messages

@@ -9,7 +9,7 @@ from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any
 
 from rejoinder.engine import Caller
-from rejoinder.engine.catalog import Catalog
+from rejoinder.engine.host import Catalog
 
 from ..auth import Auth
 from ..ledger.checkpoints import Checkpoints

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from rejoinder.engine import Caller, Workflow
-from rejoinder.engine.codec import dumps
-from rejoinder.engine.messages import dump_message
+from rejoinder.engine.host import dump_message, dumps
 
 from ..ledger.checkpoints import checkpoint_bytes
 from ..ledger.records import Response

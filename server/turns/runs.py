@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from rejoinder.engine import Caller, Checkpoint, Pending, Workflow
-from rejoinder.engine.run import Run
+from rejoinder.engine.host import Run
 
 from ..ledger.records import Response
 from ..protocol.pauses import REQUEST_INFO, may_answer_in_words

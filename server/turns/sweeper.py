@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import islice
 
-from rejoinder.engine.errors import Refusal
+from rejoinder.engine.host import Refusal
 
 from ..ledger import fields, hints
 from ..ledger.reader import Unfinished

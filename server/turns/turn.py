@@ -11,10 +11,7 @@ import logging
 import time
 
 from rejoinder.engine import Checkpoint, DeltaEvent, Event, PublicError
-from rejoinder.engine.codec import dumps, seal
-from rejoinder.engine.errors import Refusal, VersionMissing
-from rejoinder.engine.messages import dump_message
-from rejoinder.engine.run import Run
+from rejoinder.engine.host import Refusal, Run, VersionMissing, dump_message, dumps, seal
 
 from ..ledger import fields, hints
 from ..ledger.checkpoints import checkpoint_bytes

@@ -4,7 +4,7 @@ import json
 
 import orjson
 
-from rejoinder.engine.messages import dump_message, load_message
+from rejoinder.engine.host import dump_message, load_message
 from rejoinder.server.protocol.errors import ApiError
 from rejoinder.server.protocol.parse import is_unknown_tool_error, parse_create
 from rejoinder.server.protocol.response import render_response

@@ -4,7 +4,7 @@ import threading
 import pytest
 from starlette.requests import Request
 
-from rejoinder.engine.caller import Caller
+from rejoinder.engine import Caller
 from rejoinder.server.auth import Auth, check_listen_address
 from rejoinder.server.protocol.errors import ApiError
 from rejoinder.server.settings import SettingsError, load_settings

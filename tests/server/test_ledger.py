@@ -3,8 +3,7 @@
 import pytest
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
-from rejoinder.engine.checkpoint import assemble
-from rejoinder.engine.codec import seal, unseal
+from rejoinder.engine.host import assemble, seal, unseal
 from rejoinder.server.ledger import checkpoints, erasure, fields
 from rejoinder.server.ledger.checkpoints import Checkpoints, place_after
 from rejoinder.server.ledger.events import seal_events, unseal_events

@@ -4,7 +4,7 @@ import orjson
 import pytest
 from jsonschema import Draft202012Validator
 
-from rejoinder.engine.events import Usage
+from rejoinder.engine import Usage
 from rejoinder.server.protocol.errors import ApiError
 from rejoinder.server.protocol.openapi import document
 from tests.server.samples import REQUESTS, parse, rendered

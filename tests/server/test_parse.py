@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rejoinder.engine.events import Usage
-from rejoinder.engine.messages import File, Image, Message, Text, ToolCall, ToolResult
+from rejoinder.engine import File, Image, Message, Text, ToolCall, ToolResult, Usage
 from rejoinder.server.protocol.errors import ApiError
 from rejoinder.server.protocol.parse import Page, is_unknown_tool_error, parse_json, parse_page
 from rejoinder.server.protocol.response import render_page

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from starlette.requests import Request
 from starlette.responses import Response
 
-from rejoinder.engine.events import Usage
+from rejoinder.engine import Usage
 from rejoinder.server.telemetry.metrics import Metrics
 from rejoinder.server.telemetry.spans import start_turn
 from tests.server.sockets import listening
@@ -107,7 +107,10 @@ def test_there_are_no_spans_until_an_sdk_is_configured():
 
 TRACE, PARENT = "ab" * 16, "cd" * 8
 TRACING = f"""
-    from rejoinder.engine.events import CallEvent, StepEvent, Usage, UsageEvent
+    from rejoinder.engine import CallEvent
+    from rejoinder.engine import StepEvent
+    from rejoinder.engine import Usage
+    from rejoinder.engine import UsageEvent
     from rejoinder.server.telemetry.spans import configure_tracing, start_turn
 
     configure_tracing()

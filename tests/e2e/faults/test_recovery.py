@@ -5,7 +5,7 @@ import time
 import httpx
 import pytest
 
-from rejoinder.engine.codec import seal, unseal
+from rejoinder.engine.host import seal, unseal
 from tests.support.processes import wait_until
 
 from .scene import (

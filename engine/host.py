@@ -1,0 +1,56 @@
+"""What a host, such as the server, needs beyond the public names in order to drive and store runs.
+
+It is the only other module of the engine that a host imports. It is not for users' programs.
+"""
+
+from .answers import Typed, to_plain
+from .catalog import Catalog
+from .checkpoint import (
+    assemble,
+    break_running,
+    broken_turns,
+    is_held,
+    open_requests,
+    rows_of,
+    without_request,
+)
+from .codec import dumps, loads, seal, unseal
+from .diagram import outline
+from .errors import LaterFormat, Refusal, VersionMissing
+from .journal import STATE, Record, apply_changes, is_open, written_order
+from .messages import Role, dump_message, load_message
+from .records import checked
+from .run import Input, Run, as_answer
+
+__all__ = [
+    "STATE",
+    "Catalog",
+    "Input",
+    "LaterFormat",
+    "Record",
+    "Refusal",
+    "Role",
+    "Run",
+    "Typed",
+    "VersionMissing",
+    "apply_changes",
+    "as_answer",
+    "assemble",
+    "break_running",
+    "broken_turns",
+    "checked",
+    "dump_message",
+    "dumps",
+    "is_held",
+    "is_open",
+    "load_message",
+    "loads",
+    "open_requests",
+    "outline",
+    "rows_of",
+    "seal",
+    "to_plain",
+    "unseal",
+    "without_request",
+    "written_order",
+]
