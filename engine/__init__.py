@@ -1,8 +1,20 @@
-"""Workflows, the journal, graphs and the codec. No HTTP, no store, no model."""
+"""Workflows, the journal, graphs and the codec. No HTTP, no store, no model.
+
+Each part imports only those listed before it, types included:
+
+    errors      what the engine raises on purpose (recorded failures name this module: it stays)
+    values/     messages, the caller, token counts
+    codec/      values to bytes and back
+    answers/    requests, and what a person typed read as a value
+    journal/    records, their tree, a checkpoint
+    runtime/    running code against a journal
+    context, diagram, workflow      what a user holds
+    graph/      workflows drawn as nodes and edges
+    host        what a server holds
+"""
 
 from .answers import read_messages, read_yes_no
-from .caller import Caller
-from .checkpoint import Checkpoint
+from .answers.requests import Pending, Question, Request
 from .context import Context
 from .errors import (
     CheckpointUnreadable,
@@ -15,7 +27,9 @@ from .errors import (
     WorkflowChanged,
     clip,
 )
-from .events import (
+from .graph import Graph
+from .journal.checkpoint import Checkpoint
+from .runtime.events import (
     AnswerEvent,
     CallEvent,
     DeltaEvent,
@@ -25,14 +39,23 @@ from .events import (
     RequestEvent,
     StatusEvent,
     StepEvent,
-    Usage,
     UsageEvent,
 )
-from .graph import Graph
-from .messages import Declined, File, Image, Message, Part, Text, ToolCall, ToolResult, Transcript
-from .requests import Pending, Question, Request
-from .result import Result
-from .steps import Retry, step_key
+from .runtime.result import Result
+from .runtime.steps import Retry, step_key
+from .values.caller import Caller
+from .values.messages import (
+    Declined,
+    File,
+    Image,
+    Message,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+    Transcript,
+)
+from .values.usage import Usage
 from .workflow import Workflow, WorkflowTool, workflow
 
 __all__ = [

@@ -9,24 +9,23 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
+from typing import Any, NoReturn, TypeVar, overload
 
-from . import calls, speech
 from .answers import answer_schema
-from .asks import Ask, Asking
-from .caller import Caller
+from .answers.requests import Question, Request, kind_of
 from .codec import Json, encode
 from .errors import UsageError
-from .events import Usage, UsageEvent
-from .frames import Frame
-from .journal import is_open, state_key
-from .messages import Message, Transcript
-from .promise import Promise
-from .requests import Question, Request, kind_of
-from .steps import Retry, Seconds, Step, running_step, seconds
-
-if TYPE_CHECKING:
-    from .workflow import Workflow
+from .journal.tree import is_open, state_key, turn_of
+from .runtime import calls, speech
+from .runtime.asks import Ask, Asking
+from .runtime.events import UsageEvent
+from .runtime.frames import Definition, Frame
+from .runtime.promise import Promise
+from .runtime.speech import as_reply
+from .runtime.steps import Retry, Seconds, Step, running_step, seconds
+from .values.caller import Caller
+from .values.messages import Message, Transcript
+from .values.usage import Usage
 
 T = TypeVar("T")
 Call = Coroutine[Any, Any, T]
@@ -39,8 +38,8 @@ class Context:
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
 
-    def _made(self, call: Call[T]) -> Call[T]:
-        return self._frame.run.scheduler.made(call)
+    def _track(self, call: Call[T]) -> Call[T]:
+        return self._frame.run.scheduler.track(call)
 
     @overload
     def step(
@@ -74,7 +73,7 @@ class Context:
         """
         scope = self._frame.enter()
         step = Step(scope, scope.claim(), fn, args, retry, timeout, name)
-        return Promise(self._made(step.run()), "step")
+        return Promise(self._track(step.run()), "step")
 
     def produce(
         self,
@@ -92,7 +91,7 @@ class Context:
         scope = self._frame.enter()
         step = speech.Produce(scope, scope.claim(), fn, args, retry, timeout, name)
         step.quiet = quiet
-        return self._made(step.run())
+        return self._track(step.run())
 
     @overload
     def ask(
@@ -150,17 +149,17 @@ class Context:
             self._frame.path,
         )
         answer_schema(asking.answer_type)  # a bad type fails here, not when a client is shown it
-        if scope.relaying is not None and request is scope.relaying.request:
+        if isinstance(scope.relaying, Asking) and request is scope.relaying.request:
             # Passing a child's request on must not lose who has to answer it, or by when.
             given = {"to": to, "notify": notify, "timeout": asking.timeout}
             changes: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
             asking = replace(scope.relaying, **changes)
             asking.repeatable &= asking.to is None
-        return Promise(self._made(Ask(scope, scope.claim(), asking).run()), "ask")
+        return Promise(self._track(Ask(scope, scope.claim(), asking).run()), "ask")
 
     def call(
         self,
-        child: Workflow,
+        child: Definition,
         value: Any = ...,
         *,
         on_request: Callable[[Any], Any] | None = None,
@@ -180,7 +179,7 @@ class Context:
         call = calls.Call(
             scope, child, child._default if value is ... else value, on_request, quiet
         )
-        return Promise(self._made(call.run()), "call")
+        return Promise(self._track(call.run()), "call")
 
     def gather(self, *branches: Awaitable[Any], limit: int | None = None) -> Call[list[Any]]:
         """Run `ctx` calls, or coroutines that make them, at once; results come in the order given.
@@ -190,7 +189,7 @@ class Context:
         """
         for branch in branches:
             if inspect.iscoroutine(branch):
-                _ = self._made(branch)
+                _ = self._track(branch)
             elif asyncio.isfuture(branch) or not inspect.isawaitable(branch):
                 raise TypeError(
                     f"ctx.gather takes ctx calls and coroutines, not a {type(branch).__name__}. "
@@ -199,19 +198,19 @@ class Context:
         scope = self._frame.enter()
         if limit is not None and limit < 1:
             raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
-        return Promise(self._made(calls.gather(scope, scope.claim(), branches, limit)), "gather")
+        return Promise(self._track(calls.gather(scope, scope.claim(), branches, limit)), "gather")
 
     def say(self, content: str | Message | AsyncIterable[str]) -> Call[Message]:
         """Send an assistant message, streamed as it is made. The transcript holds it once."""
         scope = self._frame.enter()
         if isinstance(content, AsyncIterable):
-            return self._made(speech.SayStream(scope, content).run())
+            return self._track(speech.SayStream(scope, content).run())
         if not isinstance(content, str | Message):
             raise TypeError(
                 f"ctx.say takes text, a Message or an async iterable, not {type(content).__name__}."
             )
         key = scope.claim()
-        return self._made(speech.say(scope, key, scope.recorded(key, "say"), as_reply(content)))
+        return self._track(speech.say(scope, key, scope.recorded(key, "say"), as_reply(content)))
 
     def note(self, text: str) -> Call[None]:
         """Report progress, outside the final answer and the transcript."""
@@ -219,7 +218,7 @@ class Context:
         if not isinstance(text, str):
             raise TypeError(f"ctx.note takes text, not {type(text).__name__}.")
         key = scope.claim()
-        return self._made(speech.note(scope, key, scope.recorded(key, "note"), text))
+        return self._track(speech.note(scope, key, scope.recorded(key, "note"), text))
 
     def append(self, message: Message) -> Call[Message]:
         """Add a message to the transcript, unless it is there, without showing it to the client."""
@@ -227,7 +226,7 @@ class Context:
         if not isinstance(message, Message):
             raise TypeError(f"ctx.append takes a Message, not {type(message).__name__}.")
         key = scope.claim()
-        return self._made(speech.append(scope, key, scope.recorded(key, "append"), message))
+        return self._track(speech.append(scope, key, scope.recorded(key, "append"), message))
 
     async def restart(self, value: Any = None, *, latest: bool = False) -> NoReturn:
         """Begin this call again with `value` and an empty journal; its state is kept.
@@ -236,7 +235,7 @@ class Context:
         """
         frame = self._frame
         scope = frame.enter()
-        if scope.book is not frame or scope.prefix.count(".") > ("restarts" in frame.entry.record):
+        if scope.owner is not frame or scope.prefix.count(".") > ("restarts" in frame.entry.record):
             raise UsageError("ctx.restart belongs in a workflow's own code, not in a branch of it.")
         raise calls.Restart(
             frame.encode(value, f"the value that {frame.path} restarts with"), latest
@@ -260,7 +259,7 @@ class Context:
         def look() -> list[Json]:
             rows = frame.run.journal.rows
             turns = {
-                address.partition("/")[0]
+                turn_of(address)
                 for address, record in rows.items()
                 if is_open(record) and (record["name"], record["path"]) == (kind, frame.path)
             }
@@ -326,12 +325,6 @@ class State:
         if scope.recorded(place, "write", f"state {key}") is None:
             scope.record(place, "write", f"state {key}")
             frame.run.journal.add(home, stored_key, {"kind": "value", "value": stored})
-
-
-def as_reply(content: str | Message) -> Message:
-    if isinstance(content, str):
-        return Message("assistant", content)
-    return content if content.role == "assistant" else Message("assistant", content.text)
 
 
 def _step_of(frame: Frame) -> Step | None:

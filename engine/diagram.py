@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from itertools import count
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .workflow import Workflow
+from typing import Any, Protocol
 
 Edge = tuple[str, str, str]
 """A source's name, a target's name, and a label that may be empty."""
 
 
-def outline(workflow: Workflow, above: tuple[Workflow, ...] = ()) -> dict[str, Any]:
+class Drawable(Protocol):
+    """What a diagram needs of a workflow."""
+
+    name: str
+    edges: tuple[Edge, ...]
+    _fn: Callable[..., Awaitable[Any]]
+    _is_function: bool
+
+    @property
+    def parts(self) -> Sequence[Drawable]: ...
+
+
+def outline(workflow: Drawable, above: tuple[Drawable, ...] = ()) -> dict[str, Any]:
     """`{name, parts, edges}`, with each part an outline. Recursion shows as a part with none."""
     if workflow in above:
         return {"name": workflow.name, "parts": [], "edges": []}
@@ -26,7 +35,7 @@ def outline(workflow: Workflow, above: tuple[Workflow, ...] = ()) -> dict[str, A
     }
 
 
-def _parts(workflow: Workflow) -> list[Workflow]:
+def _parts(workflow: Drawable) -> list[Drawable]:
     """Its declared parts or, for a plain function, the workflows that its code names."""
     if workflow.parts or not workflow._is_function:
         return list(workflow.parts)
@@ -47,7 +56,7 @@ def _parts(workflow: Workflow) -> list[Workflow]:
     return list({v.name: v for v in workflows if v is not workflow}.values())
 
 
-def mermaid(workflow: Workflow) -> str:
+def mermaid(workflow: Drawable) -> str:
     ids = (f"n{number}" for number in count())
     return "\n".join(["flowchart TD", *_draw(outline(workflow), next(ids), ids, "  ")]) + "\n"
 

@@ -3,9 +3,13 @@
 It is the only other module of the engine that a host imports. It is not for users' programs.
 """
 
+from typing import TypeAlias
+
 from .answers import Typed, to_plain
-from .catalog import Catalog
-from .checkpoint import (
+from .codec import dumps, loads, seal, unseal
+from .diagram import outline
+from .errors import LaterFormat, Refusal, VersionMissing
+from .journal.checkpoint import (
     assemble,
     break_running,
     broken_turns,
@@ -14,13 +18,15 @@ from .checkpoint import (
     rows_of,
     without_request,
 )
-from .codec import dumps, loads, seal, unseal
-from .diagram import outline
-from .errors import LaterFormat, Refusal, VersionMissing
-from .journal import STATE, Record, apply_changes, is_open, written_order
-from .messages import Role, dump_message, load_message
-from .records import checked
-from .run import Input, Run, as_answer
+from .journal.records import checked
+from .journal.tree import STATE, Record, apply_changes, is_open, written_order
+from .runtime import catalog
+from .runtime.run import Run, as_answer
+from .runtime.turns import Input
+from .values.messages import Role, dump_message, load_message
+from .workflow import Workflow
+
+Catalog: TypeAlias = catalog.Catalog[Workflow]
 
 __all__ = [
     "STATE",

@@ -12,21 +12,23 @@ from functools import cached_property
 from types import UnionType
 from typing import Annotated, Any, TypedDict, Unpack, get_origin, overload
 
-from .caller import Caller
-from .checkpoint import Checkpoint, rows_of
+from .answers.inputs import adapter, reader
 from .codec import Types, annotations_of
 from .codec.annotations import unresolved
 from .context import Context, Notify
 from .diagram import Edge, mermaid
 from .errors import UsageError
-from .events import Event, StatusEvent
-from .frames import Frame
-from .inputs import adapter, reader
-from .messages import Message
-from .result import Result
-from .run import Catalog, Input, Run
-from .scheduler import Strand
-from .steps import Seconds
+from .journal.checkpoint import Checkpoint, rows_of
+from .runtime.catalog import Catalog
+from .runtime.events import Event, StatusEvent
+from .runtime.frames import Frame
+from .runtime.result import Result
+from .runtime.run import Run
+from .runtime.scheduler import Strand
+from .runtime.steps import Seconds
+from .runtime.turns import Input
+from .values.caller import Caller
+from .values.messages import Message
 
 Body = Callable[..., Awaitable[Any]]
 Allow = Iterable[Any] | Mapping[str, type]

@@ -20,7 +20,7 @@ from typing_extensions import NotRequired, ReadOnly, Required  # noqa: UP035
 from ..codec.annotations import alias_target, field_annotations, per_annotation
 from ..codec.classes import fields_of, kind_of
 from ..errors import clip
-from ..messages import Message
+from ..values.messages import Message
 from .messages import read_messages
 from .spellings import list_choices, read_date, read_number, value_of
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import clip
-from ..messages import File, Image, Message, Part, Text
+from ..values.messages import File, Image, Message, Part, Text
 from .spellings import read_json
 
 

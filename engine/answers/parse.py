@@ -18,7 +18,7 @@ from pydantic_core import CoreSchema
 from ..codec.annotations import per_annotation
 from ..codec.classes import kind_of, take_apart
 from ..errors import InvalidAnswer, InvalidInput, NotStorable, clip
-from ..messages import Message
+from ..values.messages import Message
 from . import spellings
 from .fit import Misfit, Option, fit, fit_option, most_telling, options_of, reads_raw
 from .messages import is_from_user, looks_like_messages, read_messages

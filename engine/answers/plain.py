@@ -20,7 +20,7 @@ from ..codec import Json
 from ..codec.classes import kind_of, take_apart
 from ..codec.values import MAX_DEPTH
 from ..errors import NotStorable, clip
-from ..messages import Message, Transcript
+from ..values.messages import Message, Transcript
 
 _MESSAGE_FIELDS = {field.name for field in fields(Message)}
 

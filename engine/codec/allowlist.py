@@ -18,8 +18,8 @@ from uuid import UUID
 from weakref import WeakSet, WeakValueDictionary
 
 from ..errors import clip
-from ..events import Usage
-from ..messages import Message, Part
+from ..values.messages import Message, Part
+from ..values.usage import Usage
 from .annotations import classes_in, field_annotations, is_engine_class
 from .classes import generic_parts, kind_of, wire_name
 from .discovery import References
@@ -216,7 +216,7 @@ class NotAllowed(Exception):
     """The reason why a class or a name is outside the allowlist."""
 
 
-class Scope:
+class Lookup:
     """The allowlist as one call sees it: the definition's, and the call's own annotation."""
 
     def __init__(self, types: Types, hint: Any) -> None:

@@ -15,10 +15,10 @@ from typing import Any, cast
 from pydantic_core import PydanticCustomError, ValidationError
 
 from ..errors import CheckpointUnreadable
-from ..messages import Transcript
+from ..values.messages import Transcript
 from .allowlist import Types, find_loaded
 from .envelope import Json
-from .values import MAX_DEPTH, Writer, decode
+from .values import MAX_DEPTH, Encoder, decode
 
 _TEXT = "__recorded_text__"
 _STAND_IN = "__stands_in_for__"
@@ -29,21 +29,21 @@ _NOT_KEPT = {BaseException, BaseExceptionGroup, AttributeError}
 
 def record_failure(error: Exception, types: Types, transcript: Transcript) -> Json:
     """Never raises: an argument that cannot be stored is kept as text, an attribute dropped."""
-    return _record(error, Writer(types, transcript, None), 0)
+    return _record(error, Encoder(types, transcript, None), 0)
 
 
-def _record(error: Exception, writer: Writer, level: int) -> Json:
+def _record(error: Exception, encoder: Encoder, level: int) -> Json:
     def keep(value: Any) -> Json:
         try:
-            return writer.write(value, MAX_DEPTH // 4)
+            return encoder.write(value, MAX_DEPTH // 4)
         except Exception:
-            return writer.write(_text(value), 0)
+            return encoder.write(_text(value), 0)
 
     attributes = {}
     for name, value in _attributes(error):
         with _if_possible():
             if name.isidentifier() and name != _TEXT:
-                attributes[name] = writer.write(value, MAX_DEPTH // 4)
+                attributes[name] = encoder.write(value, MAX_DEPTH // 4)
     data = {
         "classes": [[keep(module), keep(name)] for module, name in _lineage(type(error))],
         "text": keep(_text(error)),
@@ -52,7 +52,7 @@ def _record(error: Exception, writer: Writer, level: int) -> Json:
     }
     if isinstance(error, ExceptionGroup) and level < _GROUP_DEPTH:
         data["args"] = [keep(error.message)]
-        data["group"] = [_record(each, writer, level + 1) for each in error.exceptions]
+        data["group"] = [_record(each, encoder, level + 1) for each in error.exceptions]
     elif isinstance(error, ValidationError):
         with _if_possible():
             data["invalid"] = [

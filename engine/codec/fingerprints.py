@@ -13,7 +13,7 @@ from hashlib import blake2b
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from ..messages import Message, Transcript
+from ..values.messages import Message, Transcript
 from .allowlist import NotAllowed, Types
 from .annotations import alias_target, field_annotations, per_annotation
 from .classes import (
@@ -27,7 +27,7 @@ from .classes import (
     wire_name,
 )
 from .envelope import Json
-from .values import Refused, Writer, canonical
+from .values import Encoder, Refused, canonical
 
 _CONSTRAINTS = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pattern")
 
@@ -49,7 +49,7 @@ def fingerprint(
     return blake2b(canonical(forms), digest_size=8).hexdigest()
 
 
-class _Essence(Writer):
+class _Essence(Encoder):
     """The stored form, less whatever may differ between two equal calls."""
 
     __slots__ = ()
@@ -58,7 +58,7 @@ class _Essence(Writer):
         return {"$": "float", "v": value.hex()}  # JSON libraries change how they spell floats.
 
     def _name(self, cls: type) -> str:
-        if name := self.scope.declared_name(generic_parts(cls)[0]):
+        if name := self.lookup.declared_name(generic_parts(cls)[0]):
             return name
         raise NotAllowed
 

@@ -64,7 +64,7 @@ def _read_bytes(text: str) -> bytes:
     return b64decode(text, validate=True)
 
 
-# The tag, the type, the JSON type of the payload, the writer and the reader. Tags are stored.
+# The tag, the type, the JSON type of the payload, the encoder and the reader. Tags are stored.
 _FORMS: list[tuple[str, type, type, Callable[[Any], Json], Callable[[Json], Any]]] = [
     # Hexadecimal, since Python limits the length of decimal text.
     ("int", int, str, hex, lambda text: int(text, 16)),

@@ -15,8 +15,8 @@ from typing import Any
 import orjson
 
 from ..errors import CheckpointUnreadable, NotStorable, clip
-from ..messages import Message, OpenTranscript, Transcript, dump_message, load_message
-from .allowlist import NotAllowed, Scope, Types
+from ..values.messages import Message, OpenTranscript, Transcript, dump_message, load_message
+from .allowlist import Lookup, NotAllowed, Types
 from .classes import State, kind_of, put_together, take_apart
 from .envelope import Json
 from .scalars import READERS, WRITERS
@@ -41,7 +41,7 @@ def encode(
     elif value is None or kind is bool or (kind is float and isfinite(value)):
         return value
     try:
-        return Writer(types, transcript, hint).write(value, 0)
+        return Encoder(types, transcript, hint).write(value, 0)
     except Refused as refused:
         raise NotStorable(f"Cannot store {where}: {refused.describe()}.") from None
     except RecursionError:
@@ -53,7 +53,7 @@ def decode(data: Json, types: Types, transcript: Transcript, hint: Any = None) -
     if type(data) in _LEAVES:
         return data
     try:
-        return _Reader(types, transcript, hint).read(data)
+        return _Decoder(types, transcript, hint).read(data)
     except NotAllowed as reason:
         raise CheckpointUnreadable(f"A stored value cannot be read: {reason}.") from None
     except Exception as error:  # Any constructor may be handed anything by damaged data.
@@ -94,21 +94,21 @@ def canonical(tree: Json) -> bytes:
     return orjson.dumps(tree, option=orjson.OPT_SORT_KEYS)
 
 
-class _Call:
-    __slots__ = ("_hint", "_scope", "_transcript", "_types")
+class _Coder:
+    __slots__ = ("_hint", "_lookup", "_transcript", "_types")
 
     def __init__(self, types: Types, transcript: Transcript, hint: Any) -> None:
         self._types, self._transcript, self._hint = types, transcript, hint
-        self._scope: Scope | None = None
+        self._lookup: Lookup | None = None
 
     @property
-    def scope(self) -> Scope:
-        if self._scope is None:
-            self._scope = Scope(self._types, self._hint)
-        return self._scope
+    def lookup(self) -> Lookup:
+        if self._lookup is None:
+            self._lookup = Lookup(self._types, self._hint)
+        return self._lookup
 
 
-class Writer(_Call):
+class Encoder(_Coder):
     __slots__ = ()
 
     def write(self, value: Any, depth: int) -> Json:
@@ -180,7 +180,7 @@ class Writer(_Call):
         return value if isfinite(value) else {"$": "float", "v": value.hex()}
 
     def _name(self, cls: type) -> str:
-        return self.scope.name_for_writing(cls)
+        return self.lookup.name_for_writing(cls)
 
     def _state(self, value: Any) -> State:
         return take_apart(value)
@@ -227,7 +227,7 @@ def _dump_exactly(message: Message) -> dict[str, Any]:
     raise ValueError("its author is empty, or one of its parts is not a plain content part")
 
 
-class _Reader(_Call):
+class _Decoder(_Coder):
     __slots__ = ()
 
     def read(self, data: Json) -> Any:
@@ -265,7 +265,7 @@ class _Reader(_Call):
         raise ValueError(f"the tag {clip(tag)} is unknown, or its payload is malformed")
 
     def _instance(self, data: Json) -> Any:
-        cls: Any = self.scope.class_for_reading(data["type"])
+        cls: Any = self.lookup.class_for_reading(data["type"])
         tag, kind = data["$"], kind_of(cls)
         if tag != (kind if kind in ("enum", "text") else "object"):
             raise ValueError(f"{cls.__name__} was another kind of class when it was stored")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Literal, get_args, get_origin, is_typeddict
 
-from ..inputs import alternatives, is_text
+from ..answers.inputs import alternatives, is_text
 from .shape import Join, Node
 
 

@@ -13,14 +13,22 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import Any
 
-from ..calls import collapse, first_failure, frame_for, hand_up_hold, invoke, report, run_all
 from ..codec import Json
 from ..context import Context
 from ..errors import CheckpointUnreadable
-from ..events import CallEvent
-from ..frames import Frame
-from ..journal import Entry, written_order
-from ..scheduler import Fork, Halt, Strand
+from ..journal.tree import Entry, written_order
+from ..runtime.calls import (
+    collapse,
+    first_failure,
+    frame_for,
+    hand_up_hold,
+    invoke,
+    report,
+    run_all,
+)
+from ..runtime.events import CallEvent
+from ..runtime.frames import Frame
+from ..runtime.scheduler import Fork, Halt, Strand
 from ..workflow import Workflow
 from .shape import Join, Node, Route
 
@@ -128,7 +136,7 @@ def _node_frame(workflow: Workflow, entry: Entry, graph: Frame) -> Frame:
 
 def _damaged(frame: Frame) -> Halt:
     error = CheckpointUnreadable(f"The records of the graph {frame.path} are damaged.")
-    return frame.run.refuse(frame, error)
+    return frame.refuse(error)
 
 
 class _GraphRun:
@@ -148,7 +156,7 @@ class _GraphRun:
             changed = frame.changed(
                 f"a graph of shape {shape}", f"has other edges ({graph._shape})"
             )
-            raise frame.run.refuse(frame, changed)
+            raise frame.refuse(changed)
         else:
             if not all(map(self._fits, self.entries.values())):
                 raise _damaged(frame)

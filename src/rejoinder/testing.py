@@ -25,8 +25,8 @@ from .engine import (
     Workflow,
 )
 from .engine.errors import Refusal
-from .engine.run import Run
-from .engine.scheduler import Halt
+from .engine.runtime.run import Run
+from .engine.runtime.scheduler import Halt
 from .engine.workflow import NO_INPUT, RunOptions, drive
 from .orchestrations.models.scripted import ScriptedModel
 
@@ -150,7 +150,7 @@ async def _restored(workflow: Workflow, leg: _Leg, checkpoint: Checkpoint, steps
     def prepare(run: Run) -> None:
         async def crash() -> None:
             nonlocal checkpoint
-            if run.journal.drain():
+            if run.drain():
                 checkpoint, run.emit = run.checkpoint(), None
                 outputs.extend(run.outputs)
                 raise _Crash

@@ -35,7 +35,7 @@ from rejoinder.engine.answers import (
     to_plain,
 )
 from rejoinder.engine.errors import InvalidAnswer, InvalidInput, NotStorable
-from rejoinder.engine.messages import Image, Message, ToolCall
+from rejoinder.engine.values.messages import Image, Message, ToolCall
 from tests.fuzz.subjects import (
     ANSWER_TYPES,
     VALUES,

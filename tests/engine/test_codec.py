@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, HttpUrl, PrivateAttr, RootModel, create_m
 
 from rejoinder.engine.codec import Types, decode, dumps, encode, loads, seal, unseal
 from rejoinder.engine.errors import CheckpointUnreadable, NotStorable
-from rejoinder.engine.messages import Message, Transcript
+from rejoinder.engine.values.messages import Message, Transcript
 from tests.fuzz.subjects import (
     HELD,
     TRANSCRIPT,

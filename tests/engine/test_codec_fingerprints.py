@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field, create_model
 
 from rejoinder.engine.codec import Types, encode, fingerprint, schema_fingerprint
-from rejoinder.engine.messages import Message
+from rejoinder.engine.values.messages import Message
 from tests.fuzz.subjects import ANSWER_TYPES, TRANSCRIPT, TYPES, VALUES, Box, Colour, Dog
 
 

@@ -10,9 +10,11 @@ from collections import defaultdict
 import pytest
 
 from rejoinder import Checkpoint
-from rejoinder.engine import RequestEvent, StepEvent, frames, journal
-from rejoinder.engine.checkpoint import assemble, rows_of
+from rejoinder.engine import RequestEvent, StepEvent
 from rejoinder.engine.errors import Refusal
+from rejoinder.engine.host import apply_changes
+from rejoinder.engine.journal.checkpoint import assemble, rows_of
+from rejoinder.engine.runtime import frames
 from rejoinder.engine.workflow import NO_INPUT, drive
 
 from .compiled import Flaky, Outside, compiled
@@ -72,7 +74,7 @@ class Host:
 
     def store(self):
         run, changes = self.current, self.current.journal.drain()
-        journal.apply_changes(self.rows, changes)
+        apply_changes(self.rows, changes)
         self.checkpoint = assemble(dict(self.rows), run.checkpoint().transcript)
         self.committed_runs = self.outside.runs.copy()
         self.outputs += run.outputs[self.outputs_stored :]

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from rejoinder import Checkpoint, Message
-from rejoinder.engine import records
 from rejoinder.engine.codec.scalars import READERS
+from rejoinder.engine.journal import records
 
 from . import samples
 from .helpers import World

@@ -6,7 +6,9 @@ import atheris
 
 from tests.fuzz.driver import fuzz
 
-with atheris.instrument_imports(include=["rejoinder.engine.codec", "rejoinder.engine.messages"]):
+with atheris.instrument_imports(
+    include=["rejoinder.engine.codec", "rejoinder.engine.values.messages"]
+):
     from rejoinder.engine.codec import dumps, encode, loads, record_failure, seal, unseal
     from rejoinder.engine.errors import CheckpointUnreadable
     from tests.fuzz.subjects import TRANSCRIPT, TYPES, VALUES, Animal, check_tree

@@ -24,8 +24,15 @@ from rejoinder.engine.codec import (
     unseal,
 )
 from rejoinder.engine.errors import CheckpointUnreadable, InvalidAnswer, NotStorable
-from rejoinder.engine.events import Usage
-from rejoinder.engine.messages import Image, Message, OpenTranscript, Text, ToolCall, Transcript
+from rejoinder.engine.values.messages import (
+    Image,
+    Message,
+    OpenTranscript,
+    Text,
+    ToolCall,
+    Transcript,
+)
+from rejoinder.engine.values.usage import Usage
 
 T = TypeVar("T")
 

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 Record = dict[str, Any]
 Changes = dict[str, Record | None]
 """New records by address; None for one that is gone."""
+
+Outcome = Literal["answered", "timed_out", "withdrawn"]
+"""How a wait ended."""
 
 STATE = "$"
 """Starts the key of a `ctx.state` value, which lives beside the calls of its workflow."""
@@ -70,13 +73,13 @@ class Journal:
         if entry.parent is None or self.rows.get(entry.address) is not entry.record:
             return
         del entry.parent.children[entry.key]
-        doomed, rows, touched = [entry], self.rows, self._touched
-        for below in doomed:
+        removed, rows, touched = [entry], self.rows, self._touched
+        for below in removed:
             del rows[below.address]
             if not touched.setdefault(below.address, True):
                 del touched[below.address]
             if below.children:
-                doomed += below.children.values()
+                removed += below.children.values()
                 below.children.clear()  # with no cycle left, they are freed at once
 
     def clear(self, entry: Entry, *, keep_state: bool = False) -> None:

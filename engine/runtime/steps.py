@@ -1,4 +1,10 @@
-"""Steps: effects that run at least once, and never again after their commit."""
+"""Steps: effects that run at least once, and never again after their commit.
+
+    commit ── attempt ── (wait, commit, attempt)* ── record the result or the failure ── commit
+
+The commit before each attempt lets the host stop a run that it no longer owns. The workflow gets
+the decoded record and never the live value, so that a first run and a replay see the same thing.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +19,12 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+from ..codec import annotations_of, rebuild_failure, record_failure
+from ..errors import CheckpointUnreadable, UsageError
+from ..journal.tree import Entry
 from .blame import blame
-from .codec import annotations_of, rebuild_failure, record_failure
-from .errors import CheckpointUnreadable, UsageError
 from .events import Phase, StepEvent
 from .frames import Scope, begin, mint
-from .journal import Entry
 from .scheduler import Halt, Strand, is_cancelling
 
 Seconds = float | timedelta
@@ -58,7 +64,7 @@ def step_key() -> str:
     step = running_step.get()
     if step is None:
         raise UsageError("step_key() works only inside a function that ctx.step is running.")
-    return mint(step.seed, step.address, step.name, *step.scope.book.displacements(step.key))
+    return mint(step.seed, step.address, step.name, *step.scope.owner.displacements(step.key))
 
 
 def seconds(value: Seconds | None, what: str) -> float | None:
@@ -108,9 +114,9 @@ class Step:
     @property
     def seed(self) -> str:
         """That of its first attempt, even if the turn has paused since that failed."""
-        book = self.scope.book
-        entry = book.entry.children.get(self.key)
-        return book.turn.seed if entry is None else entry.record.get("seed", book.turn.seed)
+        owner = self.scope.owner
+        entry = owner.entry.children.get(self.key)
+        return owner.turn.seed if entry is None else entry.record.get("seed", owner.turn.seed)
 
     def _fingerprint(self, values: list[Any]) -> str:
         if not values:
@@ -135,7 +141,7 @@ class Step:
         try:
             error = rebuild_failure(entry.record["error"], frame.types, frame.run.transcript)
         except CheckpointUnreadable as unreadable:
-            raise frame.run.refuse(frame, unreadable) from None
+            raise frame.refuse(unreadable) from None
         forget = partial(frame.run.journal.put, entry, {"kind": "retry", "seed": self.seed})
         raise blame(error, strand, forget, source=True) from cause
 

@@ -1,4 +1,9 @@
-"""Calling a workflow, and running calls at once."""
+"""Calling a workflow, and running calls at once.
+
+While a call runs, its `ctx` calls are recorded under its entry. When it returns, its result takes
+the place of them all, with no `await` between, so no commit sees half of that. A call that fails
+keeps its records, so that a replay raises the same failure at the same place.
+"""
 
 from __future__ import annotations
 
@@ -6,18 +11,15 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
+from ..codec import Json, encode, fingerprint
+from ..errors import RequestWithdrawn, VersionMissing
+from ..journal.tree import Entry
 from .blame import blame, undo_failure
-from .codec import Json, encode, fingerprint
-from .errors import RequestWithdrawn
 from .events import CallEvent, Phase
-from .frames import Frame, Scope, begin
-from .journal import Entry
+from .frames import Definition, Frame, Scope, begin
 from .scheduler import Fork, Halt, Strand, is_cancelling
-
-if TYPE_CHECKING:
-    from .workflow import Workflow
 
 T = TypeVar("T")
 Finish = Callable[[Frame, Any], T]
@@ -27,6 +29,8 @@ _LEVELS_PER_TASK = 24
 
 
 class Restart(BaseException):
+    """Raised by `ctx.restart`, and caught by `invoke`. `except Exception` must not catch it."""
+
     def __init__(self, input: Json, latest: bool) -> None:
         self.input, self.latest = input, latest
 
@@ -47,7 +51,7 @@ async def invoke(frame: Frame, strand: Strand, value: Any, finish: Finish[T]) ->
     scheduler, known_to_fail = run.scheduler, "failed" in entry.record
     try:
         while True:
-            if scheduler.breathless():
+            if scheduler.should_yield():
                 await strand.wait(asyncio.sleep(0))
             if "restarts" in entry.record:
                 value = frame.decode(entry.record.get("input"))
@@ -110,6 +114,7 @@ def _reopen(frame: Frame) -> None:
 
 
 def hand_up_hold(frame: Frame) -> None:
+    """A call that ends leaves its mark of a once-only request with its caller."""
     if "held" in frame.entry.record and frame.parent is not None:
         frame.parent.hold()
 
@@ -129,10 +134,13 @@ def collapse(frame: Frame, result: Any) -> Any:
     return frame.decode(stored)
 
 
-def frame_for(child: Workflow, entry: Entry, parent: Frame) -> Frame:
+def frame_for(child: Definition, entry: Entry, parent: Frame) -> Frame:
     """The frame of a call that has begun, which stays with the version that began it."""
     if entry.record["version"] != child.version:
-        child = parent.run.version_for(parent, entry)
+        try:
+            child = parent.turn.catalog.exactly(entry.record["name"], entry.record["version"])
+        except VersionMissing as error:
+            raise parent.refuse(error) from None
     return Frame(parent.run, parent.turn, child, entry, parent)
 
 
@@ -142,7 +150,7 @@ class Call:
     def __init__(
         self,
         scope: Scope,
-        child: Workflow,
+        child: Definition,
         value: Any,
         on_request: Callable[[Any], Any] | None,
         quiet: bool,
@@ -182,15 +190,15 @@ async def gather(
         return calls[index]
 
     try:
-        strand = await begin(scope, scope.book.entry)
+        strand = await begin(scope, scope.owner.entry)
         fork = Fork(strand.fork.scheduler, strand, branch, limit)
-        if limit and scope.book.unclaimed:
-            scope.book.unstarted[key] = fork
+        if limit and scope.owner.unclaimed:
+            scope.owner.unstarted[key] = fork
         return await run_all(strand, fork, range(len(calls)))
     except BaseException:
         for call in calls:
             if inspect.iscoroutine(call) and not call.cr_suspended:
-                call.close()  # never begun: spare it the warning
+                call.close()  # or Python would warn that it was "never awaited"
         raise
 
 
@@ -203,8 +211,8 @@ async def run_all(strand: Strand, fork: Fork, jobs: Sequence[int]) -> list[Any]:
 
 
 def first_failure(strand: Strand, fork: Fork, failures: list[Exception]) -> Exception:
-    """The failure that a fork raises. Its other failures and its requests share that one's fate."""
+    """The failure that a fork raises. If it ends the turn, the others are undone with it."""
     # A withdrawal ends a turn quietly, so it must not hide a real failure.
     first = min(failures, key=lambda error: isinstance(error, RequestWithdrawn))
     others = [partial(undo_failure, error, strand) for error in failures if error is not first]
-    return blame(first, strand, *others, *[ask.drop() for ask in fork.asks])
+    return blame(first, strand, *others, *[wait.drop() for wait in fork.waits])

@@ -1,30 +1,34 @@
 """The top of the journal: each open turn, and input that waits to become one.
 
-A turn is `running`, `paused`, or `broken` by a failure or a cancel. One that returns is removed.
+    input ──> running ──> returned: its records are removed
+               ↑  │ ↑ └──> broken, by a failure or a cancel ──> given up: removed
+       settled │  ↓ └──────── resumed ──┘
+              paused
+
+Turns overlap: a new one may begin while others are paused or broken. Input that comes together with
+answers is queued in the journal until their turns are idle, so that it sees what they did.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .answers import to_json_text
-from .asks import OpenAsk
+from ..answers import to_json_text
+from ..answers.inputs import as_messages
+from ..codec import encode
+from ..errors import CheckpointUnreadable, RequestWithdrawn, WorkflowChanged
+from ..journal.tree import Entry, Record, is_open, turn_of
+from ..values.caller import Caller
+from ..values.messages import Message, dump_message, load_message
 from .blame import undo_failure
 from .calls import invoke, report
-from .codec import encode
-from .context import as_reply
-from .errors import CheckpointUnreadable, RequestWithdrawn, WorkflowChanged
-from .frames import Frame, Turn, dump_caller
-from .inputs import as_messages
-from .journal import Entry, Record, is_open
-from .messages import Message, dump_message, load_message
-from .scheduler import Strand
-from .speech import Speech
-
-if TYPE_CHECKING:
-    from .run import Run
+from .catalog import Catalog
+from .environment import Environment
+from .frames import Definition, Frame, Scope, Turn, dump_caller
+from .scheduler import Strand, Wait
+from .speech import Speech, as_reply
 
 _COUNT, _QUEUED = "turns", "input"
 _NOTHING_QUEUED: Record = {"history": (), "messages": ()}
@@ -46,10 +50,21 @@ class Input:
 
 
 class Turns:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._journal = run.journal
+    """The turns of one run. It is the scheduler's `Supervisor`."""
+
+    def __init__(
+        self,
+        run: Environment,
+        workflow: Definition,
+        catalog: Catalog[Definition],
+        caller: Caller,
+        seed: str,
+    ) -> None:
+        self._run, self._journal, self._catalog = run, run.journal, catalog
+        self._workflow, self._caller, self._seed = workflow, caller, seed
         self.errors: list[Exception] = []
+        self.stranded: set[str] = set()
+        """Turns that cannot be restored, left as they are while another's request is withdrawn."""
 
     def release(self) -> None:
         vars(self).pop("_run", None)
@@ -63,7 +78,7 @@ class Turns:
         rows = self._journal.rows.items()
         return {row["id"] for address, row in rows if is_open(row) and address.startswith(below)}
 
-    def sort_out(
+    def settle_broken(
         self,
         new_turn: bool,
         resume: bool,
@@ -72,6 +87,7 @@ class Turns:
         keep: Collection[str],
         give_up: Collection[str],
     ) -> None:
+        """Resume, remove or leave each broken turn, by the rules that `Run.restore` gives."""
         for turn in self._entries():
             if turn.record["status"] != "broken":
                 continue
@@ -96,21 +112,14 @@ class Turns:
         return dropped
 
     def to_replay(self) -> list[Entry]:
-        stranded = self._run.stranded
+        stranded = self.stranded
         return [
             e for e in self._entries() if e.record["status"] != "broken" and e.key not in stranded
         ]
 
-    def wake(self, frame: Frame) -> None:
-        """A request of this frame's turn is settled, so the turn runs, as the version it now is."""
-        while frame.parent is not None:
-            frame = frame.parent
-        changes = {"status": "running", "seed": frame.turn.seed, "latest": None}
-        self._journal.amend(frame.entry, version=frame.workflow.version, **changes)
-
     def pause(self, strand: Strand) -> None:
-        assert strand.scope is not None
-        turn = strand.scope.book.turn.entry
+        assert isinstance(strand.scope, Scope)
+        turn = strand.scope.owner.turn.entry
         if turn.record["status"] != "paused":
             self._journal.amend(turn, status="paused", seed=None)
 
@@ -123,14 +132,14 @@ class Turns:
             if turn.record["status"] == "running":
                 self._journal.amend(turn, status="broken")
 
-    def parked(self) -> list[OpenAsk]:
-        """The requests of the turns that are paused, whether or not they got to park again."""
+    def parked(self) -> list[Wait]:
+        """The waits of the turns that are paused, whether or not they got to park again."""
         run, rows = self._run, self._journal.rows
-        if not run.asks and not run.scheduler.root.asks:
+        if not run.waits and not run.scheduler.root.waits:
             return []
-        asks = {ask.entry.address: ask for ask in (*run.asks.values(), *run.scheduler.root.asks)}
-        paused = {turn.key for turn in self._entries() if turn.record["status"] == "paused"}
-        return [ask for at, ask in asks.items() if at in rows and at.partition("/")[0] in paused]
+        waits = {w.entry.address: w for w in (*run.waits.values(), *run.scheduler.root.waits)}
+        paused = set(self.with_status("paused"))
+        return [wait for at, wait in waits.items() if at in rows and turn_of(at) in paused]
 
     # Input.
 
@@ -139,14 +148,13 @@ class Turns:
         return self._journal.root.children.get(_QUEUED)
 
     def queue(self, input: Input, *, check: bool) -> None:
-        run = self._run
         if check and input.value is None:
-            run.workflow._read_input(input.messages)
+            self._workflow._read_input(input.messages)
         earlier = self.queued.record if self.queued else _NOTHING_QUEUED
         record: Record = {
             "kind": "input",
-            "seed": run.seed,
-            "caller": dump_caller(run.caller),
+            "seed": self._seed,
+            "caller": dump_caller(self._caller),
             "history": [
                 *earlier["history"],
                 *earlier["messages"],
@@ -171,11 +179,10 @@ class Turns:
 
     def begin(self, input: Input) -> None:
         """Begin a turn now. Input that an interrupted run left waiting goes before it."""
-        run = self._run
         if self.queued is not None:
             self.queue(input, check=True)
             return self.begin_queued()
-        record: Record = {"seed": run.seed, "caller": dump_caller(run.caller)}
+        record: Record = {"seed": self._seed, "caller": dump_caller(self._caller)}
         if input.value is not None:
             record["value"] = self._encode(input.value[0])
         self._begin(input.history, input.messages, record)
@@ -192,25 +199,27 @@ class Turns:
         for message in history:
             run.transcript.add(message, message.author, message.role == "assistant", "")
         new = [run.transcript.add(message, message.author, False, "") for message in messages]
-        value = given["value"] if "value" in given else self._encode(run.workflow._read_input(new))
+        value = (
+            given["value"] if "value" in given else self._encode(self._workflow._read_input(new))
+        )
         count = root.children[_COUNT].record["count"] + 1 if _COUNT in root.children else 1
         self._journal.add(root, _COUNT, {"kind": "turns", "count": count})
         record = {
             "kind": "turn",
-            "name": run.workflow.name,
-            "version": run.workflow.version,
+            "name": self._workflow.name,
+            "version": self._workflow.version,
             "status": "running",
             "seed": given["seed"],
             "caller": given["caller"],
             "input": value,
         }
         entry = self._journal.add(root, str(count), record)
-        frame = Frame(run, Turn(entry, run.seed), run.workflow, entry, None)
+        frame = Frame(run, Turn(entry, self._seed, self._catalog), self._workflow, entry, None)
         report(frame, "started")
         run.scheduler.root.spawn([frame])
 
     def _encode(self, value: Any) -> Any:
-        workflow, where = self._run.workflow, f"the input of {self._run.workflow.name}"
+        workflow, where = self._workflow, f"the input of {self._workflow.name}"
         return encode(value, workflow._types, self._run.transcript, where=where)
 
     # Running one.
@@ -235,12 +244,12 @@ class Turns:
     def _restored(self, entry: Entry) -> Frame:
         run, record = self._run, entry.record
         try:
-            found = run.catalog.exactly(
+            found = self._catalog.exactly(
                 record["name"], record["version"], or_later="latest" in record
             )
         except WorkflowChanged as error:
             raise run.refuse(entry, error) from None
-        return Frame(run, Turn(entry, run.seed), found, entry, None)
+        return Frame(run, Turn(entry, self._seed, self._catalog), found, entry, None)
 
     def _finish(self, frame: Frame, result: Any) -> None:
         """Say the return value last, unless the client has heard it already."""

@@ -1,8 +1,11 @@
-"""What to forget when a failure ends a turn, so that resuming it tries again just what failed.
+"""Which records to undo when a failure ends a turn, so that a resume tries again only what failed.
 
-A failure is recorded, because the code may catch it. On its way up it gathers the undoing of that
-record, and the loosening of whatever each `except` or `finally` on the way went on to do. If it
-reaches the top, all that is applied; if it is caught, the notes go with it.
+A step's failure is recorded, because the code may catch it, and a replay must then take the same
+path. Whether it is caught is known only later. So the exception carries a list of undo functions,
+which grows as it rises: one forgets the failed step, one reopens each call that it passes through,
+and one loosens whatever an `except` or `finally` block did on the way (`Scope.loosen_since`).
+
+If the exception reaches the top of its turn, the list is run. If it is caught, it is dropped.
 """
 
 from __future__ import annotations
@@ -42,7 +45,7 @@ def blame(
     notes.undo += undo
     notes.source |= source
     if strand.scope is not None:
-        notes.undo.append(partial(strand.scope.unsettle_since, strand.scope.count))
+        notes.undo.append(partial(strand.scope.loosen_since, strand.scope.count))
     return error
 
 

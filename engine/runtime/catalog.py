@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
-from .errors import VersionMissing
-
-if TYPE_CHECKING:
-    from .workflow import Workflow
+from ..errors import VersionMissing
 
 
-class Catalog:
-    def __init__(self, workflows: Iterable[Workflow]) -> None:
-        self._versions: dict[str, dict[int, Workflow]] = {}
+class Versioned(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+
+
+W = TypeVar("W", bound=Versioned, covariant=True)
+
+
+class Catalog(Generic[W]):
+    def __init__(self, workflows: Iterable[W]) -> None:
+        self._versions: dict[str, dict[int, W]] = {}
         for workflow in workflows:
             versions = self._versions.setdefault(workflow.name, {})
             if versions.setdefault(workflow.version, workflow) is not workflow:
@@ -23,20 +30,20 @@ class Catalog:
                 )
         self._latest = {name: each[max(each)] for name, each in self._versions.items()}
 
-    def __iter__(self) -> Iterator[Workflow]:
+    def __iter__(self) -> Iterator[W]:
         """The highest version of each."""
         return iter(self._latest.values())
 
     def __len__(self) -> int:
         return len(self._latest)
 
-    def latest(self, name: str) -> Workflow | None:
+    def latest(self, name: str) -> W | None:
         return self._latest.get(name)
 
     def versions(self, name: str) -> list[int]:
         return sorted(self._versions.get(name, ()))
 
-    def exactly(self, name: str, version: int, *, or_later: bool = False) -> Workflow:
+    def exactly(self, name: str, version: int, *, or_later: bool = False) -> W:
         versions = self._versions.get(name, {})
         if or_later and versions and max(versions) >= version:
             return self._latest[name]

@@ -1,12 +1,21 @@
 """Running branches at once, and knowing when none of them can go on.
 
-A *strand* is a task that runs workflow code; a *fork* is a set of jobs that a strand waits for. A
-strand stops in one of two ways, and neither raises anything in it:
+A *strand* is an asyncio task that runs workflow code. A *fork* is a set of jobs that one strand
+waits for, such as the branches of a `gather`. Forks nest, and the jobs of the root fork are turns:
 
-- It *parks* on a request. When all jobs of a fork have finished or parked, the strand that waits
-  for the fork parks too. When that reaches the root, the run is paused.
-- During a restore it waits at the *gate*, before the first thing that the journal does not record.
-  When that reaches the root, the code has been checked against the whole journal, with no effect.
+    root fork ── turn 1 ── fork ─┬─ branch 0   finished
+                                 └─ branch 1   parked on a request
+
+A strand stops in one of two ways. Neither raises an exception in it, since an exception would
+cancel siblings between their effect and its record, and `except Exception` would swallow it.
+
+- It *parks* on a wait. When all jobs of a fork have finished or parked, the strand that waits for
+  the fork parks too. When that reaches the root, the turn is paused.
+- During a restore it stops at the *gate*, before the first thing that the journal does not record.
+  When every strand has, the code has been checked against the whole journal, with no effect.
+
+The run is *idle* when no strand can go on, for either reason. Once the scheduler is `over`, it
+stays so: its strands are cancelled, and their `ctx` calls are refused.
 """
 
 from __future__ import annotations
@@ -17,17 +26,15 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import copy_context
 from inspect import CORO_CREATED, getcoroutinestate
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
-from .errors import UsageError
-
-if TYPE_CHECKING:
-    from .asks import OpenAsk
-    from .frames import Scope
+from ..codec import Json
+from ..errors import UsageError
+from ..journal.tree import Entry, Outcome
 
 C = TypeVar("C", bound=Coroutine[Any, Any, Any])
 
-_BREATH = 256
+_CALLS_PER_YIELD = 256
 """Work that never waits lets the event loop run once in this many calls."""
 
 
@@ -35,7 +42,27 @@ class Halt(BaseException):
     """Unwinds a strand of a run that is over. `except Exception` must not catch it."""
 
 
-class Overseer(Protocol):
+class Position(Protocol):
+    """Where a strand's next `ctx` call is recorded. `frames.Scope` is the one there is."""
+
+    count: int
+
+    def loosen_since(self, count: int) -> None: ...
+
+
+class Wait(Protocol):
+    """Something outside the run that a strand parks on. See `waits.py`."""
+
+    entry: Entry
+
+    def settle(self, outcome: Outcome, answer: Json = None) -> None: ...
+
+    def drop(self) -> Callable[[], None]: ...
+
+
+class Supervisor(Protocol):
+    """Runs the jobs of the root fork, which are turns."""
+
     def play(self, job: Any, strand: Strand) -> Awaitable[None]:
         """Run a job of the root."""
 
@@ -51,24 +78,27 @@ class Strand:
 
     def __init__(self, fork: Fork) -> None:
         self.fork = fork
-        self.scope: Scope | None = None
+        self.scope: Position | None = None
         """Where its next `ctx` call is journalled; None while it runs a step."""
         self.closed = False
+        """Its fork has cancelled it."""
         self.refused = False
+        """It has made a `ctx` call after its end, and was told that it may not."""
 
     @property
     def over(self) -> bool:
         return self.closed or self.fork.scheduler.over
 
-    async def park(self, ask: OpenAsk) -> NoReturn:
-        self.fork.park(self, [ask])
+    async def park(self, wait: Wait) -> NoReturn:
+        self.fork.park(self, [wait])
         await self.wait(asyncio.get_running_loop().create_future())
         raise AssertionError("a parked strand is only ever cancelled")
 
     async def pass_gate(self) -> None:
+        """During a restore, stop here until the host lets the run go on."""
         scheduler = self.fork.scheduler
         if scheduler.replaying:
-            self.fork.hold()
+            self.fork.stop_at_gate()
             await self.wait(scheduler.gate.wait())
 
     async def wait(self, awaitable: Awaitable[Any]) -> None:
@@ -81,7 +111,7 @@ class Strand:
     def interrupted(self) -> None:
         """It was cancelled inside a `ctx` call. If its own code did that, the run cannot go on."""
         if not self.over:
-            self.fork.scheduler.overseer.fail(
+            self.fork.scheduler.supervisor.fail(
                 UsageError(
                     "A ctx call was cancelled, which cannot be replayed. Give the step or the ask "
                     "a timeout= instead of using asyncio.timeout or wait_for, and use ctx.gather "
@@ -93,7 +123,8 @@ class Strand:
 class Fork:
     """Jobs that run at once, each as `await work(job, strand)`.
 
-    Tasks are hired only as jobs wait, so ten thousand jobs that never do share one or two.
+    A worker task takes one job after another, and more workers start only while jobs are waiting.
+    So ten thousand jobs that never wait share one or two tasks.
     """
 
     def __init__(
@@ -107,18 +138,21 @@ class Fork:
         self.results: dict[Any, Any] = {}
         """By job, those that are not None."""
         self.failures: dict[Any, Exception] = {}
-        self.asks: list[OpenAsk] = []
-        """The requests on which its jobs are parked."""
+        self.waits: list[Wait] = []
+        """The waits on which its jobs are parked."""
         self.queue: deque[Any] = deque()
         self._waiter, self._do, self._limit = waiter, work, limit or math.inf
         self._context = copy_context()
         self._tasks: dict[asyncio.Task[None], Strand] = {}
-        self._spare = self._active = self._held = self._parked = 0
+        self._spare = 0
+        """Workers that have been created and have not yet taken a job."""
+        self._active = self._at_gate = self._parked = 0
+        """Its jobs that are under way; those of them that stand at the gate; and those parked."""
         self._settled: asyncio.Future[None] | None = None
 
     def spawn(self, jobs: Iterable[Any]) -> None:
         self.queue += jobs
-        self._hire()
+        self._add_workers()
 
     async def wait(self) -> None:
         """Return once every job has finished, or one has failed and the rest have parked."""
@@ -140,42 +174,45 @@ class Fork:
             else:
                 del self._tasks[task]
         if begun:
-            await asyncio.sleep(0)  # all that most of them need, and cheaper than to wait
+            await asyncio.sleep(0)  # most end within one tick, which costs less than `wait`
             if left := [task for task in begun if not task.done()]:
                 await asyncio.wait(left)
 
     def release(self) -> None:
         """Once the root is closed, let go of whatever refers back to it."""
-        self.asks = []
+        self.waits = []
         vars(self).pop("scheduler", None)
 
-    def hold(self) -> None:
-        self._held += 1
+    def stop_at_gate(self) -> None:
+        self._at_gate += 1
         self.settle()
 
-    def park(self, strand: Strand, asks: list[OpenAsk]) -> None:
-        self._count_parked(strand, asks)
+    def park(self, strand: Strand, waits: list[Wait]) -> None:
+        self._count_parked(strand, waits)
         self.settle()
 
-    def _count_parked(self, strand: Strand, asks: list[OpenAsk]) -> None:
+    def _count_parked(self, strand: Strand, waits: list[Wait]) -> None:
         self._active -= 1
         self._parked += 1  # it keeps its place under the limit, live and restored alike
-        self.asks += asks
+        self.waits += waits
         if self._waiter is None:
-            self.scheduler.overseer.pause(strand)
+            self.scheduler.supervisor.pause(strand)
 
     def settle(self) -> None:
-        """Pass it upwards if nothing here can go on. A loop, since forks nest to any depth."""
+        """If no job here can go on, tell the strand that waits for this fork, and so on upwards.
+
+        It is a loop and not a recursion, since forks nest to any depth.
+        """
         fork, replaying = self, self.scheduler.replaying
-        while not fork._can_start() and fork._active == (fork._held if replaying else 0):
+        while not fork._can_start() and fork._active == (fork._at_gate if replaying else 0):
             waiter = fork._waiter
             if waiter is None:
-                _resolve(self.scheduler.still)
+                _resolve(self.scheduler.idle)
                 return
             if fork._active:
-                waiter.fork._held += 1
+                waiter.fork._at_gate += 1
             elif fork._parked and not fork.failures:
-                waiter.fork._count_parked(waiter, fork.asks)
+                waiter.fork._count_parked(waiter, fork.waits)
             else:
                 _resolve(fork._settled)
                 return
@@ -184,13 +221,13 @@ class Fork:
     def _can_start(self) -> bool:
         return bool(self.queue) and self._active + self._parked < self._limit
 
-    def _hire(self) -> None:
+    def _add_workers(self) -> None:
         if not self._spare and self._can_start():
-            # As many again as are busy: a wide fork of waiting jobs is staffed in a few rounds.
+            # Double the workers, so that a wide fork of waiting jobs starts in a few rounds.
             self._spare = max(1, min(len(self.queue), self._active))
             for _ in range(self._spare):
                 strand = Strand(self)
-                # Not `create_task`, whose factory may start a task before it is on the books.
+                # Not `create_task`, whose factory may start a task before `_tasks` has it.
                 self._tasks[asyncio.Task(self._work(strand), context=self._context.copy())] = strand
 
     async def _work(self, strand: Strand) -> None:
@@ -204,7 +241,7 @@ class Fork:
                 job = self.queue.popleft()
                 self._active += 1
                 if not self._spare:
-                    self._hire()
+                    self._add_workers()
                 try:
                     if (result := await self._do(job, strand)) is not None:
                         self.results[job] = result
@@ -236,18 +273,18 @@ def _resolve(future: asyncio.Future[None] | None) -> None:
 
 
 class Scheduler:
-    def __init__(self, overseer: Overseer, *, replaying: bool) -> None:
-        self.overseer = overseer
+    def __init__(self, supervisor: Supervisor, *, replaying: bool) -> None:
+        self.supervisor = supervisor
         self.replaying = replaying
         self.over = False
         self.error: BaseException | None = None
         self.strands: dict[asyncio.Task[Any] | None, Strand] = {}
         self.gate = asyncio.Event()
-        self.still: asyncio.Future[None] | None = None
-        self.root = Fork(self, None, overseer.play)
+        self.idle: asyncio.Future[None] | None = None
+        self.root = Fork(self, None, supervisor.play)
         self._calls = 0
-        self._made: list[Coroutine[Any, Any, Any]] = []
-        self._most_made = _BREATH
+        self._tracked: list[Coroutine[Any, Any, Any]] = []
+        self._most_tracked = _CALLS_PER_YIELD
 
     def strand(self) -> Strand:
         """The running strand, if it may make a `ctx` call."""
@@ -272,24 +309,25 @@ class Scheduler:
             )
         return strand
 
-    def made(self, call: C) -> C:
-        """Keep a call in view: a pause may come before the code gets round to awaiting it."""
-        if len(self._made) > self._most_made:
-            self._made = _unbegun(self._made)
-            self._most_made = 2 * len(self._made) + _BREATH
-        self._made.append(call)
+    def track(self, call: C) -> C:
+        """Remember a call, to close it without a warning if a pause comes before its `await`."""
+        if len(self._tracked) > self._most_tracked:
+            self._tracked = _never_awaited(self._tracked)
+            self._most_tracked = 2 * len(self._tracked) + _CALLS_PER_YIELD
+        self._tracked.append(call)
         return call
 
-    def breathless(self) -> bool:
+    def should_yield(self) -> bool:
+        """True now and then, so that code that never waits does not block the event loop."""
         self._calls += 1
-        return self._calls % _BREATH == 0
+        return self._calls % _CALLS_PER_YIELD == 0
 
-    async def until_still(self) -> None:
+    async def until_idle(self) -> None:
         """Wait until no strand can go on, and raise whatever halted the run."""
         if not self.over:
-            self.still = asyncio.get_running_loop().create_future()
+            self.idle = asyncio.get_running_loop().create_future()
             self.root.settle()
-            await self.still
+            await self.idle
         if self.error is not None:
             raise self.error
 
@@ -301,18 +339,18 @@ class Scheduler:
         """End the run at once, out of reach of the workflow's own `except` clauses."""
         if not self.over:
             self.over, self.error = True, error
-            _resolve(self.still)
+            _resolve(self.idle)
         return Halt()
 
     async def close(self) -> None:
         self.over = True
-        made, self._made = self._made, []
+        tracked, self._tracked = self._tracked, []
         # In a run that came to its end, a forgotten `await` gets its warning.
         if self.strands or self.error is not None:
-            for call in _unbegun(made):
+            for call in _never_awaited(tracked):
                 call.close()
         await self.root.close()
 
 
-def _unbegun(calls: list[C]) -> list[C]:
+def _never_awaited(calls: list[C]) -> list[C]:
     return [call for call in calls if getcoroutinestate(call) == CORO_CREATED]

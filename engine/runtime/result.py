@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .checkpoint import Checkpoint
-from .requests import Pending
+from ..answers.requests import Pending
+from ..journal.checkpoint import Checkpoint
 
 Status = Literal["idle", "paused", "failed", "cancelled"]
 

@@ -1,4 +1,9 @@
-"""Asking: a request lives in the record of the call that made it, and nowhere else."""
+"""Asking a person: a wait whose outcome may be a typed answer.
+
+A request lives in the record of the call that made it, and nowhere else. Its answer's type is not
+stored, so an answer can be checked only once a replay has reached the ask. That also proves that
+the code still asks what the person was shown.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +11,19 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from .answers import parse_answer
+from ..answers import parse_answer
+from ..answers.requests import Pending, Question, Request, kind_of
+from ..codec import Json, schema_fingerprint
+from ..errors import CheckpointUnreadable, InvalidAnswer, RequestWithdrawn, UsageError
+from ..journal.tree import Entry, Outcome, is_open
 from .blame import blame
-from .codec import Json, schema_fingerprint
-from .errors import CheckpointUnreadable, InvalidAnswer, RequestWithdrawn, UsageError
 from .events import AnswerEvent, RequestEvent
 from .frames import Scope, begin, mint
-from .journal import Entry, is_open
-from .requests import Pending, Question, Request, kind_of
+from .scheduler import Strand
 from .steps import Step
-
-Outcome = Literal["answered", "timed_out", "withdrawn"]
+from .waits import OpenWait
 
 
 @dataclass(slots=True)
@@ -34,13 +39,14 @@ class Asking:
     path: str
 
 
-class OpenAsk:
+class OpenAsk(OpenWait):
     """A recorded request, joined to the live types that the replayed code has given it."""
 
-    __slots__ = ("_pending", "asking", "entry", "scope")
+    __slots__ = ("_pending", "asking")
 
     def __init__(self, scope: Scope, entry: Entry, asking: Asking) -> None:
-        self.scope, self.entry, self.asking = scope, entry, asking
+        super().__init__(scope, entry)
+        self.asking = asking
         self._pending: Pending | None = None
 
     def pending(self) -> Pending:
@@ -52,7 +58,7 @@ class OpenAsk:
             asking.answer_type,
             record.get("to"),
             "repeatable" in record,
-            self.scope.book.turn.caller,
+            self.scope.owner.turn.caller,
             record["at"],
             record.get("deadline"),
         )
@@ -75,19 +81,15 @@ class OpenAsk:
 
     def settle(self, outcome: Outcome, answer: Json = None) -> None:
         run, record = self.scope.frame.run, self.entry.record
-        run.journal.amend(self.entry, outcome=outcome, answer=answer, request=None)
+        super().settle(outcome, answer)
+        run.journal.amend(self.entry, request=None)
         if run.emit:
             run.emit(AnswerEvent(record["path"], self.entry.address, record["id"], outcome))
 
-    def drop(self) -> Callable[[], None]:
-        """Nobody waits for the answer any more, because of a failure. Returns the undoing."""
-        journal, entry = self.scope.frame.run.journal, self.entry
-        if "dropped" not in entry.record:
-            journal.amend(entry, dropped=True)
-        return partial(journal.amend, entry, dropped=None)
-
 
 class Ask:
+    """One `ctx.ask`."""
+
     def __init__(self, scope: Scope, key: str, asking: Asking) -> None:
         self.scope, self.key, self.asking = scope, key, asking
         if scope.frame.relay is None:
@@ -104,15 +106,10 @@ class Ask:
         strand = await begin(scope, self.entry)
         ask = OpenAsk(scope, self.entry, asking) if self.entry else self._record()
         entry = ask.entry
-        await self._notify(ask)
+        await self._notify(ask, strand)
         if self.entry is not None and is_open(entry.record):
             self._check_fields(entry)
-        if frame.run.scheduler.replaying and is_open(entry.record):
-            frame.run.asks[entry.record["id"]] = ask
-            await strand.pass_gate()
-        match entry.record.get("outcome"):
-            case None:
-                await strand.park(ask)
+        match await ask.outcome(strand):
             case "answered":
                 return frame.decode(entry.record.get("answer"), asking.answer_type)
             case "timed_out":
@@ -124,7 +121,7 @@ class Ask:
         scope, asking, run = self.scope, self.asking, self.scope.frame.run
         now = float(run.clock())
         fields: dict[str, Any] = {
-            "id": run.id_prefix + mint(scope.book.turn.seed, scope.address(self.key), self.print),
+            "id": run.id_prefix + mint(scope.owner.turn.seed, scope.address(self.key), self.print),
             "path": asking.path,
             "request": self._encode(asking.request),
             "at": now,
@@ -136,7 +133,7 @@ class Ask:
         if asking.repeatable:
             fields["repeatable"] = True
         else:
-            scope.book.hold()
+            scope.owner.hold()
         entry = scope.record(self.key, "ask", self.name, self.print, **fields)
         ask = OpenAsk(scope, entry, asking)
         if run.emit:
@@ -156,29 +153,28 @@ class Ask:
         before = frame.decode(stored, type(request))
         if not isinstance(before, Request):
             unreadable = CheckpointUnreadable(f"The request at {entry.address} is damaged.")
-            raise frame.run.refuse(frame, unreadable)
+            raise frame.refuse(unreadable)
         for name, value in before:
             if frame.fingerprint([value]) != frame.fingerprint([getattr(request, name, None)]):
                 changed = frame.changed(f"ask {self.name}", f"asks it with another {name}")
-                raise frame.run.refuse(frame, changed)
+                raise frame.refuse(changed)
 
-    async def _notify(self, ask: OpenAsk) -> None:
-        """Tell somebody, unless that is done or too late. A deploy may add or remove `notify`."""
+    async def _notify(self, ask: OpenAsk, strand: Strand) -> None:
+        """Run `notify`, unless that is done or too late. A deploy may add or remove `notify`."""
         scope, key, record = self.scope, f"{self.key}.notify", ask.entry.record
-        if scope.book.unclaimed:
-            scope.book.unclaimed.discard(key)
+        if scope.owner.unclaimed:
+            scope.owner.unclaimed.discard(key)
         if self.asking.notify is None:
             return
-        told = scope.book.entry.children.get(key)
+        told = scope.owner.entry.children.get(key)
         if told is None or told.record["kind"] == "retry":
-            at_rest = self.entry is not None and scope.book.turn.entry.record["status"] == "paused"
+            at_rest = self.entry is not None and scope.owner.turn.entry.record["status"] == "paused"
             if at_rest or not is_open(record):
                 return
-            run = scope.frame.run
-            if run.scheduler.replaying:  # it can be answered or withdrawn before anybody is told
+            if scope.frame.run.scheduler.replaying:
+                # The step would stop at the gate, and so keep the host from seeing the request.
                 self._check_fields(ask.entry)
-                run.asks[record["id"]] = ask
-                await run.scheduler.strand().pass_gate()
+                await ask.offer(strand)
                 if not is_open(ask.entry.record):
                     return
         notify = partial(self.asking.notify, self.asking.request, record["id"])
@@ -186,7 +182,7 @@ class Ask:
         try:
             await step.run()
         except Exception as error:
-            raise blame(error, scope.frame.run.scheduler.strand(), ask.drop())  # noqa: B904
+            raise blame(error, strand, ask.drop())  # noqa: B904
 
     async def _relay(self) -> Any:
         """Hand the request to the nearest `on_request`, which answers it or passes it on."""
@@ -194,7 +190,7 @@ class Ask:
         assert scope.frame.relay is not None
         handler, frame = scope.frame.relay
         strand = scope.frame.run.scheduler.strand()
-        inner = Scope(frame, scope.book, f"{self.key}.", asking)
+        inner = Scope(frame, scope.owner, f"{self.key}.", asking)
         outer, strand.scope = strand.scope, inner
         try:
             answer = handler(asking.request)

@@ -7,29 +7,15 @@ place in the journal, which tells apart two calls of one workflow, or two rounds
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from .messages import Message
-
-if TYPE_CHECKING:
-    from .requests import Pending
-    from .result import Result, Status
+from ..answers.requests import Pending
+from ..journal.tree import Outcome
+from ..values.messages import Message
+from ..values.usage import Usage
+from .result import Result, Status
 
 Phase = Literal["started", "finished", "failed"]
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """Tokens spent. Cached and cache-write tokens are among the input; reasoning, the output."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
-    cache_write_tokens: int = 0
-    reasoning_tokens: int = 0
-
-    def __add__(self, other: Usage) -> Usage:
-        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__slots__))
 
 
 @dataclass(slots=True)
@@ -97,7 +83,7 @@ class AnswerEvent(Event):
     """A request stopped being pending."""
 
     request_id: str
-    outcome: Literal["answered", "timed_out", "withdrawn"]
+    outcome: Outcome
 
 
 @dataclass(slots=True)

@@ -1,42 +1,47 @@
-"""One run: restore a checkpoint and check it, take answers and input, and go on until still.
+"""One run: restore a checkpoint, take answers and input, and go on until no turn can.
 
-A host drives it in that order, and may give up before `accept` with nothing having happened:
+A host drives it in this order:
 
-    await run.restore(...)          # replays with effects off; raises a Refusal
+    await run.restore(...)              # replays with effects off, or raises a Refusal
     run.accept(run.read(answers), input)
     result = await run.finish()
+    await run.close()
+
+Until `finish`, no step has run and nothing has been committed, so a host may close the run at any
+earlier point and nothing has happened. The checkpoint that it was given never changes.
 """
 
 from __future__ import annotations
 
-import asyncio
 import secrets
-import threading
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-from .answers import Typed, parse_answer, to_json_text
+from ..answers import Typed, parse_answer, to_json_text
+from ..answers.inputs import text_of
+from ..answers.requests import Pending
+from ..codec import Json
+from ..errors import (
+    CheckpointUnreadable,
+    InvalidAnswer,
+    PublicError,
+    Refusal,
+    WorkflowChanged,
+    clip,
+)
+from ..journal.checkpoint import Checkpoint, assemble
+from ..journal.tree import Changes, is_open
+from ..values.caller import Caller
+from ..values.messages import Message
 from .asks import OpenAsk
-from .caller import Caller
 from .catalog import Catalog
-from .checkpoint import Checkpoint, assemble, rows_of
-from .codec import Json
-from .errors import CheckpointUnreadable, InvalidAnswer, PublicError, Refusal, WorkflowChanged, clip
-from .events import Event
-from .frames import Frame
-from .inputs import text_of
-from .journal import Changes, Entry, Journal, is_open, written_order
-from .messages import Message, OpenTranscript
-from .requests import Pending
+from .environment import Environment
+from .frames import Definition
 from .result import Result, Status
-from .scheduler import Halt, Scheduler, Strand
+from .scheduler import Scheduler, Wait
 from .turns import Input, Turns
-
-if TYPE_CHECKING:
-    from .workflow import Workflow
-
-__all__ = ["Catalog", "Input", "Run", "as_answer"]
+from .waits import in_order, is_due
 
 
 def as_answer(messages: Sequence[Message], pending: Pending) -> Any:
@@ -46,12 +51,12 @@ def as_answer(messages: Sequence[Message], pending: Pending) -> Any:
     return list(messages) if wants_messages else text
 
 
-class Run:
+class Run(Environment):
     def __init__(
         self,
-        workflow: Workflow,
+        workflow: Definition,
         checkpoint: Checkpoint,
-        catalog: Catalog,
+        catalog: Catalog[Definition],
         *,
         caller: Caller,
         deps: Any = None,
@@ -61,34 +66,13 @@ class Run:
         clock: Callable[[], float] = time.time,
         max_steps: int | None = None,
     ) -> None:
-        self.workflow, self.catalog, self.caller = workflow, catalog, caller
-        self.deps, self.options, self.id_prefix, self.clock = deps, options, id_prefix, clock
-        self.seed = secrets.token_hex(12) if seed is None else seed
-        self.journal = Journal(rows_of(checkpoint))
-        self.transcript = OpenTranscript(checkpoint.transcript)
-        self.emit: Callable[[Event], None] | None = None
-        """Gets each event in the same instant in which the journal records its cause."""
-        self.on_commit: Callable[[], Awaitable[None]] | None = None
-        """Returns once all that `journal.drain()` would now give is durable."""
+        super().__init__(checkpoint, deps, options, id_prefix, clock, max_steps)
         self.route: Callable[[list[Pending]], Pending | None] | None = None
-        """Picks the request, if any, that a message answers when it came along with answers."""
-        self.intercept: Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
-        """Gets a description of each step and the means to perform it, and gives its result."""
-        self.outputs: list[Any] = []
-        self.turns = Turns(self)
+        """Set by the host. Picks the request, if any, that a message sent with answers answers."""
+        seed = secrets.token_hex(12) if seed is None else seed
+        self.turns = Turns(self, workflow, catalog, caller, seed)
         self.scheduler = Scheduler(self.turns, replaying=False)
-        self.asks: dict[str, OpenAsk] = {}
-        """The open requests that the restore came upon."""
-        self.replayed: list[Frame] = []
-        self.stranded: set[str] = set()
-        """Turns that cannot be restored, left as they are while another's request is withdrawn."""
-        self._steps_left, self._max_steps = max_steps, max_steps
         self._withdrawing: Collection[str] = ()
-        self._mismatched: Entry | None = None
-        self._stopped: list[Exception | None] = []
-        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
-
-    # What a host calls.
 
     async def restore(
         self,
@@ -103,24 +87,29 @@ class Run:
     ) -> None:
         """Replay every open turn up to its first unrecorded call.
 
-        A turn that failed or was cancelled is replayed if the run will `resume` or is `answering`
-        one of its requests, is ended by a `new_turn`, and is otherwise left for later.
-        `only` names the turns to resume, if not all. `keep` names the broken turns that a
-        `new_turn` leaves as they are, and `give_up` those to remove in any case.
+        A turn is *broken* if it failed or was cancelled. The first rule that applies to it holds:
+
+        - It is removed if `give_up` has its key.
+        - It is resumed if the run is `answering` one of its requests or will `withdraw` one; or
+          with `resume`, unless `only` names other turns.
+        - It is removed by a `new_turn`, unless `keep` has its key.
+        - It stays broken.
+
+        A withdrawal always works. If the replay cannot reach the request, its turn is removed.
         """
         self._withdrawing = withdraw
-        self.turns.sort_out(new_turn, resume, [*answering, *withdraw], only, keep, give_up)
+        self.turns.settle_broken(new_turn, resume, [*answering, *withdraw], only, keep, give_up)
         while True:
             try:
                 await self._replay()
                 # A failed step that is to be tried again can keep the replay from a request.
-                unreached = set(self._withdrawing) - self.asks.keys()
+                unreached = set(self._withdrawing) - self.waits.keys()
                 if not unreached or not (dropped := self.turns.drop_holders(unreached)):
                     return
                 await self.scheduler.close()
                 self._withdrawing = set(self._withdrawing) - dropped
             except (WorkflowChanged, CheckpointUnreadable):
-                turn = self._mismatched
+                turn = self.refused_turn
                 if turn is None or not withdraw:
                     raise
                 await self.scheduler.close()
@@ -128,16 +117,21 @@ class Run:
                     self.journal.remove(turn)
                     self._withdrawing = set(self._withdrawing) - ours
                 else:
-                    self.stranded.add(turn.address)
+                    self.turns.stranded.add(turn.address)
 
     @property
     def pending(self) -> list[Pending]:
         """After `restore`: the requests that can be answered now."""
         now = self.clock()
-        return _in_order([ask for ask in self.asks.values() if not _is_due(ask, now)])
+        return _requests([wait for wait in self.waits.values() if not is_due(wait, now)])
 
     def answer_type(self, id: str) -> Any:
-        return self.asks[id].asking.answer_type
+        return self._ask(id).asking.answer_type
+
+    def _ask(self, id: str) -> OpenAsk:
+        if not isinstance(ask := self.waits.get(id), OpenAsk):
+            raise InvalidAnswer(f"The request {clip(id)} is not pending.", id)
+        return ask
 
     def meaning(self, answers: Mapping[str, Any]) -> list[list[str]]:
         """`[id, JSON text]` of each answer, the same whatever their order and spelling.
@@ -158,54 +152,49 @@ class Run:
         """Check a batch of answers whole, and return their stored forms. It changes nothing."""
         now = self.clock()
         for id in (*answers, *self._withdrawing):
-            if id not in self.asks or _is_due(self.asks[id], now):
-                why = "has timed out" if id in self.asks else "is not pending"
+            if id not in self.waits or is_due(self.waits[id], now):
+                why = "has timed out" if id in self.waits else "is not pending"
                 raise InvalidAnswer(f"The request {clip(id)} {why}.", id)
             if id in answers and id in self._withdrawing:
                 raise InvalidAnswer(f"The request {id} cannot be answered and withdrawn.", id)
-        return {id: self.asks[id].read(given) for id, given in answers.items()}
+        return {id: self._ask(id).read(given) for id, given in answers.items()}
 
     def accept(self, answers: Mapping[str, Json], input: Input | None = None) -> None:
         """Record answers, withdrawals, lapsed deadlines and new input. No code runs yet."""
         now = self.clock()
         settling = [
-            ask
-            for id, ask in self.asks.items()
-            if id in answers or id in self._withdrawing or _is_due(ask, now)
+            wait
+            for id, wait in self.waits.items()
+            if id in answers or id in self._withdrawing or is_due(wait, now)
         ]
         if input is not None and settling:
             self.turns.queue(input, check=not answers)
         elif input is not None:
             self.turns.begin(input)
-        for ask in sorted(settling, key=_order):
-            id = ask.entry.record["id"]
+        for wait in in_order(settling):
+            id = wait.entry.record["id"]
             if id in answers:
-                ask.settle("answered", answers[id])
+                wait.settle("answered", answers[id])
             else:
-                ask.settle("withdrawn" if id in self._withdrawing else "timed_out")
-            self.turns.wake(ask.scope.book)
+                wait.settle("withdrawn" if id in self._withdrawing else "timed_out")
         self._withdrawing = ()
 
     async def finish(self) -> Result:
+        """Open the gate, and run until every turn has returned, paused or broken."""
         await self._go_on()
-        # Answers go first: input that came with them has waited until their turns were still.
+        # Answers go first: input that came with them has waited until their turns were idle.
         if not self._stopped and not self.turns.errors and self.turns.queued is not None:
             await self._replay()
             if not self._stopped:
                 self._take_queued()
                 await self._go_on()
         self.turns.break_running()
-        pending = _in_order(self.turns.parked())
+        pending = _requests(self.turns.parked())
         error = next(iter(self._stopped or self.turns.errors), None)
         status: Status = "paused" if pending else "idle"
         if error is not None or self._stopped:
             status = "cancelled" if error is None else "failed"
         return Result(status, self.outputs, pending, self.checkpoint(), error)
-
-    def stop(self, error: Exception | None = None) -> Halt:
-        """End the run as cancelled or, with an error, as failed. Finished steps are kept."""
-        self._stopped.append(error)
-        return Halt() if self.scheduler.replaying else self.scheduler.halt(None)
 
     def halt(self, error: Exception) -> None:
         """End the run at once, so that `finish` raises `error`. Nothing more is recorded."""
@@ -230,6 +219,11 @@ class Run:
         """What has broken a turn in this run so far."""
         return self.turns.errors
 
+    @property
+    def stranded(self) -> Collection[str]:
+        """The paused turns that could not be replayed. The result lists none of their requests."""
+        return self.turns.stranded
+
     def running_turns(self) -> list[str]:
         return self.turns.with_status("running")
 
@@ -241,7 +235,7 @@ class Run:
         await self.scheduler.close()
         # Each cycle of references is cut, so that a run is freed at once and not by the collector.
         self.emit = self.on_commit = self.intercept = self.route = None
-        self.asks, self.replayed = {}, []
+        self.waits, self.replay_checks = {}, []
         self.scheduler.root.release()
         self.turns.release()
         self.journal.release()
@@ -251,7 +245,7 @@ class Run:
 
     async def _replay(self) -> None:
         turns = self.turns.to_replay()
-        self.asks, self.replayed, self._mismatched = {}, [], None
+        self.waits, self.replay_checks, self.refused_turn = {}, [], None
         if self.scheduler.over:
             self.scheduler.root.release()
             self.scheduler = Scheduler(self.turns, replaying=False)
@@ -260,18 +254,16 @@ class Run:
         scheduler = self.scheduler
         scheduler.replaying = True
         scheduler.root.spawn(turns)
-        await scheduler.until_still()
-        for frame in self.replayed:
-            if changed := frame.check_replayed():
-                self._mismatched = frame.turn.entry
-                raise changed
-        self.replayed = []
+        await scheduler.until_idle()
+        for check in self.replay_checks:
+            check()
+        self.replay_checks = []
 
     async def _go_on(self) -> None:
         try:
             if not self._stopped:
                 self.scheduler.open_gate()
-                await self.scheduler.until_still()
+                await self.scheduler.until_idle()
         finally:
             await self.scheduler.close()
 
@@ -291,44 +283,6 @@ class Run:
             self.turns.drop_queued()
             self.turns.errors.append(PublicError(str(error)))
 
-    # What the engine's own calls use.
-
-    async def commit(self, strand: Strand) -> None:
-        if self.on_commit is not None and not strand.over:
-            try:
-                await self.on_commit()
-            except Exception as error:
-                raise self.scheduler.halt(error) from None
-        elif self.scheduler.breathless():
-            await asyncio.sleep(0)
-        if strand.over:
-            raise Halt
-
-    def count_step(self) -> None:
-        if self._steps_left is not None:
-            self._steps_left -= 1
-            if self._steps_left < 0:
-                message = f"This turn reached its limit of {self._max_steps} steps (max_steps)."
-                raise self.stop(PublicError(message))
-
-    def emit_from_step(self, event: Event) -> None:
-        if threading.get_ident() != self._thread:
-            self._loop.call_soon_threadsafe(self.emit_from_step, event)
-        elif self.emit is not None:
-            self.emit(event)
-
-    def refuse(self, at: Frame | Entry, error: Refusal) -> Halt:
-        if not self.scheduler.over:
-            self._mismatched = at if isinstance(at, Entry) else at.turn.entry
-        return self.scheduler.halt(error)
-
-    def version_for(self, parent: Frame, entry: Entry) -> Workflow:
-        """The version of a sub-workflow with which its unfinished call began."""
-        try:
-            return self.catalog.exactly(entry.record["name"], entry.record["version"])
-        except WorkflowChanged as error:
-            raise self.refuse(parent, error) from None
-
 
 def _sorted(value: Any) -> Any:
     if isinstance(value, dict):
@@ -336,14 +290,6 @@ def _sorted(value: Any) -> Any:
     return [_sorted(item) for item in value] if isinstance(value, list) else value
 
 
-def _is_due(ask: OpenAsk, now: float) -> bool:
-    return bool(ask.entry.record.get("deadline", now + 1) <= now)
-
-
-def _order(ask: OpenAsk) -> tuple[list[int], str]:
-    return written_order(ask.entry.address), ask.entry.address
-
-
-def _in_order(asks: list[OpenAsk]) -> list[Pending]:
-    ordered = sorted(asks, key=_order) if asks[1:] else asks
-    return [ask.pending() for ask in ordered if is_open(ask.entry.record)]
+def _requests(waits: Iterable[Wait]) -> list[Pending]:
+    asks = [wait for wait in waits if isinstance(wait, OpenAsk) and is_open(wait.entry.record)]
+    return [ask.pending() for ask in in_order(asks)]

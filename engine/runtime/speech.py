@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from .errors import UsageError
+from ..errors import UsageError
+from ..journal.tree import Entry
+from ..values.messages import Message
 from .events import DeltaEvent, MessageEvent, NoteEvent
 from .frames import Frame, Scope, begin
-from .journal import Entry
-from .messages import Message
 from .steps import Step
 
 
@@ -105,7 +105,7 @@ class SayStream(Produce):
         try:
             async for piece in self.pieces:
                 write(piece)
-                if scheduler.breathless():
+                if scheduler.should_yield():
                     await asyncio.sleep(0)
         finally:
             if close := getattr(self.pieces, "aclose", None):
@@ -139,3 +139,9 @@ async def note(scope: Scope, key: str, entry: Entry | None, text: str) -> None:
         scope.record(key, "note")
         if emit := scope.frame.run.emit:
             emit(NoteEvent(scope.frame.path, scope.address(key), text))
+
+
+def as_reply(content: str | Message) -> Message:
+    if isinstance(content, str):
+        return Message("assistant", content)
+    return content if content.role == "assistant" else Message("assistant", content.text)

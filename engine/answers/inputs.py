@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from .answers import parse_input
-from .messages import Message, Transcript
+from ..values.messages import Message, Transcript
+from .parse import parse_input
 
 
 def bare(annotation: Any) -> Any:

@@ -1,15 +1,15 @@
-"""A run at rest."""
+"""A checkpoint: the journal and the transcript of a run that is not running."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from .codec import seal, unseal
-from .errors import CheckpointUnreadable, clip
-from .journal import Record, is_open, turn_of
-from .messages import Transcript, dump_message, load_message
+from ..codec import seal, unseal
+from ..errors import CheckpointUnreadable, clip
+from ..values.messages import Transcript, dump_message, load_message
 from .records import checked
+from .tree import Record, is_open, turn_of
 
 
 class Checkpoint:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .errors import CheckpointUnreadable, LaterFormat, clip
-from .journal import STATE, Record
+from ..errors import CheckpointUnreadable, LaterFormat, clip
+from .tree import STATE, Record
 
 Test = Callable[[Any], object]
 

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from pydantic import BaseModel, ConfigDict
 
-from . import answers
-from .caller import Caller
+from ..values.caller import Caller
+from .parse import answer_schema, takes_text
+from .plain import to_json_text
 
 A = TypeVar("A")
 
@@ -92,13 +93,13 @@ class Pending:
             return prompt
         doc = inspect.cleandoc(vars(type(self.request)).get("__doc__") or "").partition("\n")[0]
         title = doc or self.kind.replace("_", " ").capitalize()
-        details = ", ".join(f"{k}: {answers.to_json_text(v)}" for k, v in self.request)
+        details = ", ".join(f"{k}: {to_json_text(v)}" for k, v in self.request)
         return f"{title} ({details})" if details else title
 
     @property
     def answer_schema(self) -> dict[str, Any]:
-        return answers.answer_schema(self.answer_type)
+        return answer_schema(self.answer_type)
 
     @property
     def takes_text(self) -> bool:
-        return bool(self.request.__takes_text__) or answers.takes_text(self.answer_type)
+        return bool(self.request.__takes_text__) or takes_text(self.answer_type)
