@@ -248,7 +248,7 @@ class Context:
     @property
     def transcript(self) -> Transcript:
         """The conversation up to now, this turn's input included."""
-        transcript = self._frame.run.transcript
+        transcript = _visible(self._frame)
         length = _read(self._frame, "transcript", lambda: [len(transcript)])
         return transcript.upto(length[0])
 
@@ -314,7 +314,7 @@ class State:
             return [] if entry is None else [entry.record["value"]]
 
         found = _read(frame, f"state {key}", look)
-        return frame.decode(found[0], None, types) if found else default
+        return frame.decode(found[0], None, types, _visible(frame)) if found else default
 
     def set(self, key: str, value: Any) -> None:
         frame, stored_key = self._frame, state_key(key)
@@ -330,6 +330,11 @@ class State:
 def _step_of(frame: Frame) -> Step | None:
     step = running_step.get()
     return step if step is not None and step.scope.frame.run is frame.run else None
+
+
+def _visible(frame: Frame) -> Transcript:
+    run = frame.run
+    return run.transcript.hiding(run.hidden) if run.hidden and _step_of(frame) else frame.transcript
 
 
 def _read(frame: Frame, name: str, look: Callable[[], list[Json]]) -> list[Any]:

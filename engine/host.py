@@ -16,14 +16,14 @@ from .journal.checkpoint import (
     is_held,
     open_requests,
     rows_of,
-    without_request,
 )
+from .journal.erasure import replays, turn_values
 from .journal.records import checked
 from .journal.tree import STATE, Record, apply_changes, is_open, written_order
 from .runtime import catalog
 from .runtime.run import Run, as_answer
 from .runtime.turns import Input
-from .values.messages import Role, dump_message, load_message
+from .values.messages import Role, dump_message, emptied, load_message
 from .workflow import Workflow
 
 Catalog: TypeAlias = catalog.Catalog[Workflow]
@@ -47,16 +47,18 @@ __all__ = [
     "checked",
     "dump_message",
     "dumps",
+    "emptied",
     "is_held",
     "is_open",
     "load_message",
     "loads",
     "open_requests",
     "outline",
+    "replays",
     "rows_of",
     "seal",
     "to_plain",
+    "turn_values",
     "unseal",
-    "without_request",
     "written_order",
 ]

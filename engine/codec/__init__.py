@@ -5,7 +5,7 @@ from .annotations import annotations_of
 from .envelope import Json, dumps, loads, seal, unseal
 from .failures import rebuild_failure, record_failure
 from .fingerprints import fingerprint, schema_fingerprint
-from .values import decode, encode
+from .values import decode, encode, refers_to
 
 __all__ = [
     "Json",
@@ -18,6 +18,7 @@ __all__ = [
     "loads",
     "rebuild_failure",
     "record_failure",
+    "refers_to",
     "schema_fingerprint",
     "seal",
     "unseal",

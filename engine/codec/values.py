@@ -6,7 +6,7 @@ and a payload under "v". A dict that has such a key of its own is tagged too, an
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from enum import Flag
 from math import isfinite
@@ -15,7 +15,14 @@ from typing import Any
 import orjson
 
 from ..errors import CheckpointUnreadable, NotStorable, clip
-from ..values.messages import Message, OpenTranscript, Transcript, dump_message, load_message
+from ..values.messages import (
+    Message,
+    OpenTranscript,
+    RedactedTranscript,
+    Transcript,
+    dump_message,
+    load_message,
+)
 from .allowlist import Lookup, NotAllowed, Types
 from .classes import State, kind_of, put_together, take_apart
 from .envelope import Json
@@ -24,6 +31,7 @@ from .scalars import READERS, WRITERS
 MAX_DEPTH = 244
 """Levels of JSON. orjson writes 254, and what holds the value needs a few."""
 
+_TRANSCRIPTS = (Transcript, OpenTranscript, RedactedTranscript)
 _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 
 
@@ -59,6 +67,22 @@ def decode(data: Json, types: Types, transcript: Transcript, hint: Any = None) -
     except Exception as error:  # Any constructor may be handed anything by damaged data.
         cause = f"{type(error).__name__}: {str(error)[:300]}"
         raise CheckpointUnreadable(f"A stored value cannot be read ({cause}).") from error
+
+
+def refers_to(data: Json, positions: Collection[int]) -> bool:
+    """Whether decoding this stored value gives access to a message at one of these positions."""
+    todo, first = [data], min(positions)
+    for each in todo:
+        if type(each) is list:
+            todo += each
+        elif type(each) is dict:
+            tag, payload = each.get("$"), each.get("v")
+            if type(payload) is int and (
+                (tag == "at" and payload in positions) or (tag == "upto" and payload > first)
+            ):
+                return True
+            todo += each.values()
+    return False
 
 
 _LEAVES = frozenset({type(None), bool, int, float, str})
@@ -149,7 +173,7 @@ class Encoder(_Coder):
                 same = value.said == self._transcript[value.position].said
                 return at if same else at | {"said": value.said}
             return {"$": "message", "v": self.write(_dump_exactly(value), depth + 1)}
-        if cls is Transcript or cls is OpenTranscript:
+        if cls in _TRANSCRIPTS:
             if self._transcript.starts_with(value):
                 return {"$": "upto", "v": len(value)}
             return {"$": "transcript", "v": self._items(value, depth + 2)}

@@ -86,11 +86,3 @@ def break_running(checkpoint: Checkpoint) -> Checkpoint:
         for address, row in checkpoint._rows.items()
     }
     return assemble(rows, checkpoint.transcript)
-
-
-def without_request(checkpoint: Checkpoint, request_id: str) -> Checkpoint:
-    """The checkpoint less the turn that waits on this request, if one does. No code is run."""
-    if (found := open_requests(checkpoint).get(request_id)) is None:
-        return checkpoint
-    rows = {at: row for at, row in checkpoint._rows.items() if turn_of(at) != found[0]}
-    return assemble(rows, checkpoint.transcript)

@@ -39,7 +39,7 @@ _TEXT, _NUMBER, _TIME, _TEXTS = _a(str), _a(int), _a(float), _list_of(str)
 # A field means the same in every kind of record. Those not listed hold any value, or are flags.
 _TESTS: dict[str, Test] = {
     **dict.fromkeys(("name", "print", "seed", "lane", "shape", "each", "id", "path", "to"), _TEXT),
-    **dict.fromkeys(("count", "version", "depth", "restarts", "node"), _NUMBER),
+    **dict.fromkeys(("count", "version", "depth", "restarts", "node", "hidden"), _NUMBER),
     **dict.fromkeys(("at", "deadline"), _TIME),
     **dict.fromkeys(("history", "messages"), _list_of(dict)),
     "caller": _is_caller,

@@ -107,6 +107,9 @@ def _restart(frame: Frame, restart: Restart) -> None:
     if restart.latest and frame.parent is None:
         record["latest"] = True
     journal.put(entry, record)
+    if frame.parent is None and frame.run.deletions:  # no replay needs the deleted messages now
+        journal.amend(entry, hidden=len(frame.run.deletions))
+        frame.turn.read_hidden(frame.run)
 
 
 def _reopen(frame: Frame) -> None:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from ..errors import PublicError, Refusal
@@ -18,6 +19,7 @@ from ..journal.tree import Entry, Journal
 from ..values.messages import OpenTranscript
 from .events import Event
 from .scheduler import Halt, Scheduler, Strand, Wait
+from .threads import Threads
 
 
 class Environment:
@@ -36,6 +38,10 @@ class Environment:
         self.deps, self.options, self.id_prefix, self.clock = deps, options, id_prefix, clock
         self.journal = Journal(rows_of(checkpoint))
         self.transcript = OpenTranscript(checkpoint.transcript)
+        self.deletions: Sequence[int | None] = ()
+        """The positions of the deleted messages, in the order of their deletion."""
+        self.hidden: frozenset[int] = frozenset()
+        """Those positions as a set."""
         self.outputs: list[Any] = []
         self.emit: Callable[[Event], None] | None = None
         """Set by the host. Gets each event as the journal records its cause."""
@@ -53,6 +59,23 @@ class Environment:
         self._stopped: list[Exception | None] = []
         """The argument of each call of `stop`. The first decides how the run ends."""
         self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+
+    def hide(self, deletions: Sequence[int | None]) -> None:
+        """Hide the messages at these positions. The list may only grow; None hides nothing.
+
+        A step sees all of them emptied, so no model is sent one again. A turn's own code sees only
+        those emptied that were in the list when it began or last restarted: what it saw must not
+        change, or its replay would differ. The checkpoint keeps the originals.
+        """
+        self.deletions = tuple(deletions)
+        self.hidden = self.first_hidden(len(deletions))
+
+    def first_hidden(self, count: int) -> frozenset[int]:
+        return frozenset(at for at in self.deletions[:count] if at is not None)
+
+    @cached_property
+    def threads(self) -> Threads:
+        return Threads()
 
     def stop(self, error: Exception | None = None) -> Halt:
         """End the run as cancelled or, with an error, as failed. Finished steps are kept."""

@@ -21,7 +21,7 @@ from ..codec import Json, Types, decode, encode, fingerprint
 from ..errors import CheckpointUnreadable, Refusal, UsageError, WorkflowChanged
 from ..journal.tree import Entry, Record, written_order
 from ..values.caller import Caller
-from ..values.messages import Message
+from ..values.messages import Message, Transcript
 from .catalog import Catalog
 from .environment import Environment
 from .scheduler import Fork, Halt, Strand
@@ -52,7 +52,7 @@ class Definition(Protocol):
 class Turn:
     """One call of the top workflow. It stays open over as many runs as it has pauses."""
 
-    __slots__ = ("caller", "catalog", "entry", "seed")
+    __slots__ = ("caller", "catalog", "entry", "hidden", "seed")
 
     def __init__(self, entry: Entry, seed: str, catalog: Catalog[Definition]) -> None:
         self.catalog = catalog
@@ -62,6 +62,12 @@ class Turn:
         # from the pause mints ids of its own.
         self.seed: str = entry.record.get("seed", seed)
         self.caller = load_caller(entry.record["caller"])
+        self.hidden: frozenset[int] = frozenset()
+        """The positions of the messages that its code sees emptied. See `Environment.hide`."""
+
+    def read_hidden(self, run: Environment) -> None:
+        if count := self.entry.record.get("hidden"):
+            self.hidden = run.first_hidden(count)
 
 
 def mint(seed: str, *parts: str) -> str:
@@ -121,6 +127,7 @@ class Frame:
         if parent is None:
             self.path, self.depth, self.quiet, self.relay = workflow.name, 0, False, None
             self.types = workflow._types
+            turn.read_hidden(run)
             self.state = run.journal.root, self.types
         else:
             self.path, self.depth = f"{parent.path}/{workflow.name}", parent.depth + 1
@@ -131,10 +138,23 @@ class Frame:
     def encode(self, value: Any, where: str, hint: Any = None) -> Json:
         return encode(value, self.types, self.run.transcript, hint, where=where)
 
-    def decode(self, data: Json, hint: Any = None, types: Types | None = None) -> Any:
+    @property
+    def transcript(self) -> Transcript:
+        """The transcript as its code sees it."""
+        return self.run.transcript.hiding(self.turn.hidden)
+
+    def decode(
+        self,
+        data: Json,
+        hint: Any = None,
+        types: Types | None = None,
+        transcript: Transcript | None = None,
+    ) -> Any:
         """What cannot be read refuses the run: it is no failure for the workflow to catch."""
+        if transcript is None:
+            transcript = self.transcript if self.turn.hidden else self.run.transcript
         try:
-            return decode(data, types or self.types, self.run.transcript, hint)
+            return decode(data, types or self.types, transcript, hint)
         except CheckpointUnreadable as error:
             raise self.refuse(error) from None
 

@@ -65,8 +65,11 @@ class Run(Environment):
         id_prefix: str = "call_",
         clock: Callable[[], float] = time.time,
         max_steps: int | None = None,
+        hidden: Sequence[int | None] = (),
     ) -> None:
         super().__init__(checkpoint, deps, options, id_prefix, clock, max_steps)
+        if hidden:
+            self.hide(hidden)
         self.route: Callable[[list[Pending]], Pending | None] | None = None
         """Set by the host. Picks the request, if any, that a message sent with answers answers."""
         seed = secrets.token_hex(12) if seed is None else seed
@@ -101,7 +104,7 @@ class Run(Environment):
         self.turns.settle_broken(new_turn, resume, [*answering, *withdraw], only, keep, give_up)
         while True:
             try:
-                await self._replay()
+                await self._replay_as_begun()
                 # A failed step that is to be tried again can keep the replay from a request.
                 unreached = set(self._withdrawing) - self.waits.keys()
                 if not unreached or not (dropped := self.turns.drop_holders(unreached)):
@@ -159,13 +162,21 @@ class Run(Environment):
                 raise InvalidAnswer(f"The request {id} cannot be answered and withdrawn.", id)
         return {id: self._ask(id).read(given) for id, given in answers.items()}
 
-    def accept(self, answers: Mapping[str, Json], input: Input | None = None) -> None:
-        """Record answers, withdrawals, lapsed deadlines and new input. No code runs yet."""
+    def accept(
+        self,
+        answers: Mapping[str, Json],
+        input: Input | None = None,
+        time_out: Collection[str] = (),
+    ) -> None:
+        """Record answers, withdrawals, lapsed deadlines and new input. No code runs yet.
+
+        `time_out` has the ids of requests that time out now, whatever their deadlines.
+        """
         now = self.clock()
         settling = [
             wait
             for id, wait in self.waits.items()
-            if id in answers or id in self._withdrawing or is_due(wait, now)
+            if id in answers or id in self._withdrawing or id in time_out or is_due(wait, now)
         ]
         if input is not None and settling:
             self.turns.queue(input, check=not answers)
@@ -242,6 +253,21 @@ class Run(Environment):
 
     def checkpoint(self) -> Checkpoint:
         return assemble(dict(self.journal.rows), self.transcript.upto(len(self.transcript)))
+
+    async def _replay_as_begun(self) -> None:
+        """Release 0.1.0 hid deleted messages from a turn without noting it in the turn's record.
+
+        So a turn with no such note that does not replay is tried again, with all of them hidden.
+        """
+        while True:
+            try:
+                return await self._replay()
+            except WorkflowChanged:
+                turn = self.refused_turn
+                if turn is None or not self.hidden or "hidden" in turn.record:
+                    raise
+                await self.scheduler.close()
+                self.journal.amend(turn, hidden=len(self.deletions))
 
     async def _replay(self) -> None:
         turns = self.turns.to_replay()

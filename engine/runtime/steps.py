@@ -12,7 +12,6 @@ import asyncio
 import inspect
 import random
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import timedelta
@@ -25,12 +24,14 @@ from ..journal.tree import Entry
 from .blame import blame
 from .events import Phase, StepEvent
 from .frames import Scope, begin, mint
+from .redaction import redacted
 from .scheduler import Halt, Strand, is_cancelling
+from .threads import StillRunning
 
 Seconds = float | timedelta
 
-# asyncio's own pool has as few as five threads, and name look-ups share it.
-_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="rejoinder-step")
+_LEAST_PATIENCE = 10
+"""Seconds that an attempt waits for the thread of an earlier one, if its timeout is shorter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +140,7 @@ class Step:
             return frame.decode(entry.record["result"], self.hints.get("return"))
         # Live code gets the failure as a restore will rebuild it, so that both take the same path.
         try:
-            error = rebuild_failure(entry.record["error"], frame.types, frame.run.transcript)
+            error = rebuild_failure(entry.record["error"], frame.types, frame.transcript)
         except CheckpointUnreadable as unreadable:
             raise frame.refuse(unreadable) from None
         forget = partial(frame.run.journal.put, entry, {"kind": "retry", "seed": self.seed})
@@ -197,9 +198,8 @@ class Step:
         scope, strand.scope = strand.scope, None
         token = running_step.set(self)
         try:
-            if self.timeout is None:
-                return await self.attempt()
-            return await self._within(self.timeout, self.attempt())
+            attempt = await self.start_attempt(strand)
+            return await (attempt if self.timeout is None else self._within(self.timeout, attempt))
         except (asyncio.CancelledError, SystemExit) as error:
             if strand.over or is_cancelling():
                 raise
@@ -217,12 +217,29 @@ class Step:
                 raise TimeoutError(f"Step {self.name} took longer than {limit:g} s.") from None
             raise
 
-    async def attempt(self) -> Any:
+    async def start_attempt(self, strand: Strand) -> Awaitable[Any]:
+        """Wait for whatever an attempt needs. Only what this returns runs against the timeout."""
         if inspect.iscoroutinefunction(self.fn):
-            return await self.fn(*self.args)
-        call = partial(copy_context().run, _call_in_thread, self.fn, self.args)
-        result = await asyncio.get_running_loop().run_in_executor(_THREADS, call)
-        return await result if inspect.isawaitable(result) else result
+            attempt: Awaitable[Any] = self.bound()()
+            return attempt
+        run = self.scope.frame.run
+        call = partial(copy_context().run, _call_in_thread, self.bound())
+        patience = None if self.timeout is None else max(self.timeout, _LEAST_PATIENCE)
+        try:
+            work = await run.threads.start(step_key(), call, patience, partial(run.commit, strand))
+        except StillRunning:
+            raise TimeoutError(
+                f"Step {self.name} was not tried again, as the thread of its last attempt was "
+                f"still running after a further {patience:g} s."
+            ) from None
+        return _result_of(work)
+
+    def bound(self, *first: Any) -> Callable[[], Any]:
+        """Its function with its arguments, in which deleted messages are emptied."""
+        call, frame = partial(self.fn, *first, *self.args), self.scope.frame
+        if frame.run.hidden:
+            call = redacted(call, frame, tuple(self.hints.values()))
+        return call
 
     def keep(self, result: Any) -> Any:
         """The stored form of a result."""
@@ -238,8 +255,13 @@ class Step:
             emit(StepEvent(self.scope.frame.path, self.address, self.name, phase))
 
 
-def _call_in_thread(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+async def _result_of(work: Awaitable[Any]) -> Any:
+    result = await work
+    return await result if inspect.isawaitable(result) else result
+
+
+def _call_in_thread(call: Callable[[], Any]) -> Any:
     try:
-        return fn(*args)
+        return call()
     except StopIteration as error:  # a future cannot carry it, and would never finish
         raise RuntimeError("A step raised StopIteration.") from error

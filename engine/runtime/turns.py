@@ -213,6 +213,8 @@ class Turns:
             "caller": given["caller"],
             "input": value,
         }
+        if run.deletions:
+            record["hidden"] = len(run.deletions)
         entry = self._journal.add(root, str(count), record)
         frame = Frame(run, Turn(entry, self._seed, self._catalog), self._workflow, entry, None)
         report(frame, "started")

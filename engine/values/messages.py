@@ -1,9 +1,13 @@
-"""Messages, their parts, and the append-only transcript that holds each of them once."""
+"""Messages, their parts, and the append-only transcript that holds each of them once.
+
+The journal refers to a message by its position, so no message ever moves or leaves. One that a user
+has deleted is *hidden*: a view shows an emptied message in its place (`RedactedTranscript`).
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain, islice
 from typing import Any, Literal, overload
 
@@ -133,6 +137,12 @@ def _parts(content: Iterable[Part | str]) -> tuple[Part, ...]:
     return tuple(parts)
 
 
+def emptied(message: Message) -> Message:
+    """What is left of a deleted message. An agent's tool calls stay: results refer to them."""
+    calls = [part for part in message.content if isinstance(part, ToolCall) and not part.client]
+    return replace(message, content=tuple(calls), truncated=False)
+
+
 def dump_message(message: Message) -> dict[str, Any]:
     """The stored form, which leaves out whatever has its default."""
     data: dict[str, Any] = {
@@ -222,13 +232,34 @@ class Transcript(Sequence[Message]):
 class OpenTranscript(Transcript):
     """The transcript of a run in progress: the only one that grows."""
 
-    __slots__ = ()
+    __slots__ = ("_emptied",)
 
     def __init__(self, earlier: Transcript) -> None:
         super().__init__(earlier._shared, min(earlier._split, len(earlier)))
         if len(earlier) > self._split:
             self._own = earlier._own
         self._length = len(earlier)
+        self._emptied: dict[int, Message] = {}
+        """By position, the one emptied message that all of its views show."""
+
+    def holds(self, message: Message) -> bool:
+        return super().holds(message) or self._emptied.get(message.position) is message
+
+    def has(self, message: Message) -> bool:
+        """An emptied message counts as the original, so that both are stored as one position."""
+        if super().has(message):
+            return True
+        own = self._emptied.get(message.position)
+        return own is not None and own == message and own.origin == message.origin
+
+    def hiding(self, positions: frozenset[int]) -> Transcript:
+        """The transcript with the messages at these positions emptied."""
+        return RedactedTranscript(self, positions, self._length) if positions else self
+
+    def emptied_at(self, position: int) -> Message:
+        if position not in self._emptied:
+            self._emptied[position] = emptied(self[position])
+        return self._emptied[position]
 
     def add(self, message: Message, author: str | None, said: bool, origin: str) -> Message:
         """Append a message, and return the copy that now stands in the transcript."""
@@ -242,3 +273,33 @@ class OpenTranscript(Transcript):
             self._own = [*self._own[:index], placed]
         self._length += 1
         return placed
+
+
+class RedactedTranscript(Transcript):
+    """A view of a run's transcript in which some messages are emptied."""
+
+    __slots__ = ("_hidden", "_whole")
+
+    def __init__(self, whole: OpenTranscript, hidden: frozenset[int], length: int) -> None:
+        super().__init__(whole, length)
+        self._whole, self._hidden = whole, hidden
+
+    @overload
+    def __getitem__(self, index: int) -> Message: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Message]: ...
+    def __getitem__(self, index: int | slice) -> Message | list[Message]:
+        found = super().__getitem__(index)
+        if isinstance(index, slice) or (at := index % self._length) not in self._hidden:
+            return found
+        return self._whole.emptied_at(at)
+
+    def __iter__(self) -> Iterator[Message]:
+        for at, message in enumerate(islice(self._whole, self._length)):
+            yield self._whole.emptied_at(at) if at in self._hidden else message
+
+    def has(self, message: Message) -> bool:
+        return message.position < self._length and self._whole.has(message)
+
+    def upto(self, length: int) -> Transcript:
+        return RedactedTranscript(self._whole, self._hidden, length)

@@ -3,6 +3,8 @@
 import asyncio
 
 from rejoinder import Checkpoint, Workflow
+from rejoinder.engine import Caller
+from rejoinder.engine.host import Catalog, Input, Run
 
 
 def stored(result):
@@ -60,3 +62,19 @@ class World:
         if name in self.broken:
             raise ConnectionError(f"{name} is down")
         return name
+
+
+async def hosted(
+    workflow, before=None, text=None, *, answers=None, hidden=(), time_out=(), **restore
+):
+    """One run as a server drives it, from the stored checkpoint of an earlier result."""
+    checkpoint = stored(before) if before else Checkpoint()
+    given = by_prompt(before, answers) if answers else {}
+    catalog = Catalog([workflow])
+    run = Run(workflow, checkpoint, catalog, caller=Caller(), options={}, hidden=hidden)
+    try:
+        await run.restore(new_turn=text is not None, answering=given, **restore)
+        run.accept(run.read(given), None if text is None else Input.of(text), time_out)
+        return await run.finish()
+    finally:
+        await run.close()
