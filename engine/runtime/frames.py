@@ -151,8 +151,10 @@ class Frame:
         transcript: Transcript | None = None,
     ) -> Any:
         """What cannot be read refuses the run: it is no failure for the workflow to catch."""
+        if type(data) is not dict and type(data) is not list:
+            return data
         if transcript is None:
-            transcript = self.transcript if self.turn.hidden else self.run.transcript
+            transcript = self.transcript
         try:
             return decode(data, types or self.types, transcript, hint)
         except CheckpointUnreadable as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,6 @@ from ..journal.tree import Entry
 from ..values.messages import Message
 from .events import DeltaEvent, MessageEvent, NoteEvent
 from .frames import Frame, Scope, begin
-from .scheduler import Strand
 from .steps import Step
 
 
@@ -77,10 +76,10 @@ class Produce(Step):
     def speech(self) -> Speech:
         return Speech(self.scope.frame, self.address, self.quiet)
 
-    async def start_attempt(self, strand: Strand) -> Awaitable[Message]:
-        return self._produce()
+    def is_async(self) -> bool:
+        return True
 
-    async def _produce(self) -> Message:
+    async def attempt(self) -> Message:
         message = await self.bound(self.speech.write)()
         if not isinstance(message, Message):
             raise TypeError(

@@ -198,7 +198,7 @@ class Step:
         scope, strand.scope = strand.scope, None
         token = running_step.set(self)
         try:
-            attempt = await self.start_attempt(strand)
+            attempt = self.attempt() if self.is_async() else await self._start_in_thread(strand)
             return await (attempt if self.timeout is None else self._within(self.timeout, attempt))
         except (asyncio.CancelledError, SystemExit) as error:
             if strand.over or is_cancelling():
@@ -217,11 +217,17 @@ class Step:
                 raise TimeoutError(f"Step {self.name} took longer than {limit:g} s.") from None
             raise
 
-    async def start_attempt(self, strand: Strand) -> Awaitable[Any]:
-        """Wait for whatever an attempt needs. Only what this returns runs against the timeout."""
-        if inspect.iscoroutinefunction(self.fn):
-            attempt: Awaitable[Any] = self.bound()()
-            return attempt
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.fn)
+
+    def attempt(self) -> Awaitable[Any]:
+        """An attempt that runs on the event loop."""
+        hidden = self.scope.frame.run.hidden
+        attempt: Awaitable[Any] = self.bound()() if hidden else self.fn(*self.args)
+        return attempt
+
+    async def _start_in_thread(self, strand: Strand) -> Awaitable[Any]:
+        """Wait for a thread. Only the awaitable that this returns runs against the timeout."""
         run = self.scope.frame.run
         call = partial(copy_context().run, _call_in_thread, self.bound())
         patience = None if self.timeout is None else max(self.timeout, _LEAST_PATIENCE)

@@ -8,8 +8,8 @@ until it returns:
 - No run can starve another. Each run may always use `OWN` threads. It borrows any more from the
   `SHARED` that all runs of the process have between them, which go round the runs that wait.
 
-Neither wait counts towards a step's timeout. Runs may be on different event loops, and threads end
-on none, so all counts are kept under one lock.
+Neither wait counts towards a step's timeout. Runs may be on different event loops, and a thread
+ends outside any loop, so all counts are kept under one lock.
 """
 
 from __future__ import annotations
@@ -29,8 +29,8 @@ SHARED = 256
 # It never queues: `Threads` sets the limits. asyncio's own pool may have just five threads.
 _POOL = ThreadPoolExecutor(max_workers=sys.maxsize, thread_name_prefix="rejoinder-step")
 _lock = threading.Lock()
-_attempts: dict[str, Future[None]] = {}
-"""By step key, the end of the attempt that has, or is waiting for, a thread."""
+_attempts: dict[str, list[Future[None]]] = {}
+"""The key of each step that has or awaits a thread, with the later attempts that wait for it."""
 
 
 class StillRunning(Exception):
@@ -60,38 +60,63 @@ class Threads:
         An earlier attempt gets `patience` seconds to return. If there was any wait, `after_waiting`
         is awaited last, and may raise to call the attempt off.
         """
-        ended: Future[None] = Future()
-        ended.set_running_or_notify_cancel()  # so that a waiter that gives up cannot cancel it
-        waited = await _claim(key, ended, patience)
+        waited = (earlier := _claim(key)) is not None
+        if earlier is not None:
+            await _outwait(key, earlier, patience)
         try:
-            waited |= await self._take()
-            ended.add_done_callback(lambda _: self._give_back())
+            if (granted := self._take()) is not None:
+                waited = True
+                await self._wait_for(granted)
+        except BaseException:
+            _release(key)
+            raise
+        result = asyncio.get_running_loop().create_future()
+        # If the system refuses a new thread, `submit` raises and yet leaves its work queued.
+        calls = [call]
+        try:
             if waited:
                 await after_waiting()
-            # If the system refuses a new thread, `submit` raises and yet leaves the call queued.
-            work = _POOL.submit(lambda: None if ended.done() else call())
+            _POOL.submit(self._work, key, calls, result)
         except BaseException:
-            _release(key, ended)
+            with suppress(IndexError):
+                calls.pop()
+                self._finish(key)
             raise
-        work.add_done_callback(lambda _: _release(key, ended))
-        return asyncio.wrap_future(work)
+        return result
 
-    async def _take(self) -> bool:
-        """Count one more thread as this run's, and return whether that took a wait."""
+    def _work(self, key: str, calls: list[Callable[[], Any]], result: asyncio.Future[Any]) -> None:
+        """In a thread. Whoever takes the call out of `calls` frees its key and its thread."""
+        call, value, error = calls.pop(), None, None
+        try:
+            value = call()
+        except BaseException as raised:
+            error = raised
+        self._finish(key)
+        with suppress(RuntimeError):  # the run's loop has closed, so nobody waits for the result
+            result.get_loop().call_soon_threadsafe(_deliver, result, value, error)
+
+    def _finish(self, key: str) -> None:
+        self._give_back()
+        _release(key)
+
+    def _take(self) -> Future[None] | None:
+        """Count one more thread as this run's, now or else when the returned future is done."""
         with _lock:
             if self._busy < OWN or Threads._borrowed < SHARED:
                 self._count_one()
-                return False
+                return None
             granted: Future[None] = Future()
             self._waiting.append(granted)
             Threads._borrowers[self] = None
+            return granted
+
+    async def _wait_for(self, granted: Future[None]) -> None:
         try:
             await asyncio.wrap_future(granted)
         except BaseException:
             if not granted.cancel():
                 self._give_back()
             raise
-        return True
 
     def _count_one(self) -> None:
         Threads._borrowed += self._busy >= OWN
@@ -119,20 +144,39 @@ class Threads:
                 return granted.set_result(None)
 
 
-async def _claim(key: str, ended: Future[None], patience: float | None) -> bool:
-    """Become the one attempt of this step, and return whether that took a wait."""
-    earlier = _attempts.setdefault(key, ended)
-    if earlier is ended:
-        return False
-    with suppress(TimeoutError):
+def _claim(key: str) -> Future[None] | None:
+    """Become the one attempt of this step, or else get a future for the end of the one that is."""
+    with _lock:
+        if key not in _attempts:
+            _attempts[key] = []
+            return None
+        ended: Future[None] = Future()
+        _attempts[key].append(ended)
+        return ended
+
+
+async def _outwait(key: str, earlier: Future[None] | None, patience: float | None) -> None:
+    try:
         async with asyncio.timeout(patience):
-            while earlier is not ended:
+            while earlier is not None:
                 await asyncio.wrap_future(earlier)
-                earlier = _attempts.setdefault(key, ended)
-            return True
-    raise StillRunning
+                earlier = _claim(key)
+    except TimeoutError:
+        raise StillRunning from None
 
 
-def _release(key: str, ended: Future[None]) -> None:
-    del _attempts[key]
-    ended.set_result(None)
+def _release(key: str) -> None:
+    with _lock:
+        waiting = _attempts.pop(key)
+    for ended in waiting:
+        if ended.set_running_or_notify_cancel():
+            ended.set_result(None)
+
+
+def _deliver(result: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
+    if result.cancelled():
+        return
+    if error is None:
+        result.set_result(value)
+    else:
+        result.set_exception(error)
