@@ -15,7 +15,6 @@ from rejoinder.server.stores import (
     LogEntry,
     StoreUnavailable,
     Write,
-    open_store,
 )
 from tests.support.redis import RedisCluster, RedisSentinel, RedisServer
 
@@ -46,7 +45,12 @@ def setups(tmp_path_factory):
 
 
 @pytest.fixture(
-    params=["sqlite", "redis", *(pytest.param(s, marks=pytest.mark.slow) for s in SLOW_SETUPS)]
+    params=[
+        "sqlite",
+        "redis",
+        "memory",
+        *(pytest.param(s, marks=pytest.mark.slow) for s in SLOW_SETUPS),
+    ]
 )
 def url(request, setups):
     name = request.param
@@ -321,8 +325,8 @@ async def test_a_readonly_store_reads_beside_a_writer_and_cannot_write(store, ur
     assert await reader.read(KEY, ["a"]) == [b"1"]
 
 
-async def test_closing_ends_waits_and_keeps_the_data(url, connect):
-    store = open_store(url)
+async def test_closing_ends_waits_and_keeps_the_data(url, make_store, connect):
+    store = make_store(url)
     assert await store.open() == []
     await store.write(KEY, Write(put={"a": b"1"}))
     waiting = asyncio.create_task(store.read_log(KEY, "log", 0, wait=600))

@@ -1,0 +1,28 @@
+"""Responses, items and conversations are deleted, in any state."""
+
+import asyncio
+
+from . import act, begun
+
+
+@act(1.5, begun)
+async def delete_response(client):
+    await client.call("DELETE", f"/responses/{client.recent(client.chat.turns)}")
+
+
+@act(4, lambda chat: chat.conversation and begun(chat))
+async def delete_item(client):
+    items = f"/conversations/{client.chat.conversation}/items"
+    listing = await client.call("GET", f"{items}?limit=100&order=asc")
+    if listing.ok and listing.reply["data"]:
+        await client.call("DELETE", f"{items}/{client.dice.choice(listing.reply['data'])['id']}")
+
+
+@act(1, lambda chat: chat.conversation and chat.sent)
+async def delete_conversation(client):
+    """Half the time, just as a turn begins in it."""
+    chat = client.chat
+    if client.chance(0.5):
+        client.scene.launch(client.post(client.draft([client.message()], chat.tip)))
+        await asyncio.sleep(client.dice.random() * 0.004)
+    await client.call("DELETE", f"/conversations/{chat.conversation}")

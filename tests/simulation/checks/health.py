@@ -1,0 +1,25 @@
+"""The server fails only when it is given a reason to."""
+
+from . import check
+
+_EXPECTED = ("BankAway", "StoreUnavailable")
+_LIMITS = ("max_attempts", "max_turn_seconds")
+"""What kills, and a jump of the clock, can make a turn pass."""
+
+
+@check
+def nothing_breaks_inside_the_server(facts):
+    for message, error in facts.history.errors:
+        gave_up = facts.history.faults and any(limit in f"{message} {error}" for limit in _LIMITS)
+        if type(error).__name__ not in _EXPECTED and not gave_up:
+            yield f"{message} {error!r}" if error else message
+    for exchange in facts.exchanges:
+        if exchange.status == 500 or exchange.code == "workflow_changed":
+            yield f"{exchange.method} {exchange.path} got {exchange.code}."
+
+
+@check
+def without_faults_every_request_is_served(facts):
+    for exchange in facts.exchanges if not facts.history.faults else ():
+        if exchange.status in (None, 503):
+            yield f"{exchange.method} {exchange.path} got {exchange.code or 'no reply'}."

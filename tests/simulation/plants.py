@@ -1,0 +1,7 @@
+from contextlib import nullcontext
+
+PLANTS = {}
+
+
+def planted(name):
+    return nullcontext()

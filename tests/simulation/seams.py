@@ -1,0 +1,87 @@
+"""Every reach past the server's public face: its store, its clocks, its randomness and its log.
+
+`install` changes the process for good, so histories run in processes of their own.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import random
+import sys
+import time
+
+from rejoinder.server import create_app
+
+from .agents import desk
+from .history import PEOPLE
+from .store import Data, MemoryStore
+from .world import EPOCH
+
+LEASE_SECONDS = 0.6
+RETENTION_SECONDS = 30 * 86400
+MOST_STARTS = 8
+"""How many replicas one history can start."""
+
+apps = []
+"""Built once: an app whose lifespan has ended starts afresh, and building one costs a history."""
+_scene = None
+
+
+def install():
+    for name in [name for name in os.environ if name.startswith("REJOINDER_")]:
+        del os.environ[name]
+    users = [
+        module
+        for name, module in sys.modules.items()
+        if name.startswith("rejoinder.server.") and hasattr(module, "open_store")
+    ]
+    assert users, "The server no longer gets its store from open_store."
+    for module in users:
+        module.open_store = _open_store
+    apps.extend(_build_app() for _ in range(MOST_STARTS))
+
+    time.time = lambda: EPOCH + _scene.world.now
+    time.monotonic = lambda: _scene.world.now
+    os.urandom = random._urandom = lambda size: _scene.ids.randbytes(size)  # `secrets` too
+
+    logging.disable(logging.WARNING)
+    logging.root.handlers = [_ErrorLog()]
+    gc.freeze()
+    gc.disable()  # it would run finalizers at moments that no seed decides
+
+
+def enter(scene):
+    """Tie the clocks and all randomness to this history."""
+    global _scene
+    _scene = scene
+    random.seed(scene.plan.seed)
+
+
+def _build_app():
+    return create_app(
+        [desk],
+        api_keys=[f"{person.entry}:{person.key}" for person in PEOPLE],
+        lease_seconds=LEASE_SECONDS,
+        retention_seconds=RETENTION_SECONDS,
+        drain_seconds=0.05,
+        console=False,
+    )
+
+
+def _open_store(url, **options):
+    if _scene is None:  # create_app opens one only to check the URL
+        return MemoryStore(Data())
+    return asyncio.get_running_loop().host.store
+
+
+class _ErrorLog(logging.Handler):
+    def emit(self, record):
+        if not _scene.world.over:
+            error = record.exc_info[1] if record.exc_info else None
+            _scene.history.errors.append((record.getMessage(), error))
+
+
+def has_running_turn(data):
+    """By the leases of docs/storage.md. It only tells the clients how long to wait."""
+    return any(name.startswith("l:") for record in data.records.values() for name in record)
