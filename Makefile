@@ -8,7 +8,7 @@ ARGS ?=
 
 .DEFAULT_GOAL := help
 .PHONY: help demo install test test-future test-slow test-browser test-clients test-model chaos bench
-.PHONY: lint format lock redis
+.PHONY: simulate lint format lock redis
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,9 @@ test-clients: install redis ## Drive a server with real client packages, Python 
 
 chaos: install redis ## Run conversations under kills and freezes, and check them (ARGS=--help)
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+simulate: install ## Run many simulated histories with faults, and check them (ARGS=--help)
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 test-model: install redis ## Run a real model under llama.cpp through the server
 	@sh tests/model/set-up.sh $(BIN)/python
