@@ -22,6 +22,8 @@ class Turn:
     parent: "Turn | None"
     items: list[dict] | None
     """What the client sent for it. None if it only heard of the response."""
+    history: list[dict] | None
+    """All of that request's input, if it named its place by nothing else."""
 
     @property
     def id(self):
@@ -36,8 +38,15 @@ class Turn:
                 calls[item["call_id"]] = '"kind":"account"' in item["arguments"]
         return calls
 
-    def line(self):
-        return [*(self.parent.line() if self.parent else ()), self]
+    def resent(self, style):
+        """The chat up to and with this reply, as a client that resends it has it."""
+        items = self.history
+        if items is None:
+            items = [*(self.parent.resent(style) if self.parent else ()), *(self.items or ())]
+        if style == "history":
+            return [*items, *self.response["output"]]
+        items, text = [item for item in items if "role" in item], text_of(self.response)
+        return [*items, {"role": "assistant", "content": text}] if text else items
 
 
 @dataclass(eq=False)
@@ -61,9 +70,11 @@ class Chat:
         if exchange.who != self.owner:
             return
         if (turn := self.turns.get(response["id"])) is None:
-            items = exchange.new if exchange.is_turn else None
+            items, body = exchange.new if exchange.is_turn else None, exchange.body or {}
+            resends = "model" in body and not body.keys() & {"previous_response_id", "conversation"}
             parent = self.turns.get(exchange.continues or response["previous_response_id"])
-            self.tip = self.turns[response["id"]] = Turn(response, parent, items)
+            turn = Turn(response, parent, items, body["input"] if resends else None)
+            self.tip = self.turns[turn.id] = turn
         elif not is_ended(turn.response):
             turn.response = response
 
@@ -103,7 +114,7 @@ class Client:
         elif after is not None and style == "previous":
             body["previous_response_id"] = after.id
         elif after is not None:
-            body["input"] = [*_resent(after, style), *items]
+            body["input"] = [*after.resent(style), *items]
         exchange = self.bare(chat.owner, items, body)
         exchange.continues = after.id if after and style != "conversation" else None
         return exchange
@@ -163,14 +174,3 @@ class Client:
         timer.cancel()
         exchange.ended = scene.world.now
         return exchange
-
-
-def _resent(turn, style):
-    for each in turn.line():
-        if style == "history":
-            yield from each.items or ()
-            yield from each.response["output"]
-        else:
-            yield from (item for item in each.items or () if "role" in item)
-            if text := text_of(each.response):
-                yield {"role": "assistant", "content": text}

@@ -31,7 +31,7 @@ class Cluster:
     def latency(self):
         draw = self.world.random.random()
         if draw < self.lag:
-            return 0.08 * draw / self.lag
+            return 0.1 * (draw / self.lag) ** 2
         return 0.0001 + 0.002 * draw**4
 
 

@@ -37,7 +37,7 @@ class Plan:
 def plan_of(seed):
     """Each seed favours a few scripts and acts, which so meet more often than in an even mix."""
     dice = Random(seed)
-    trouble = dice.choice((0, 0.4, 0.8))
+    trouble = dice.choice((0, 0.3, 0.7))
     weights = {
         name: act.weight * dice.choice((0.1, 1, 1, 3)) * (trouble if act.fault else 1)
         for name, act in sorted(ACTS.items())
@@ -56,5 +56,5 @@ def plan_of(seed):
         for _ in range(dice.randint(5, 10))
     )
     scripts = (*dice.choices(sorted(SCRIPTS), k=dice.randint(1, 3)), dice.choice(("chat", "offer")))
-    replicas, lag = dice.choice((1, 2, 2, 2, 3)), dice.choice((0, 0.01, 0.05))
+    replicas, lag = dice.choice((1, 2, 2, 2, 3)), dice.choice((0, 0.02, 0.1))
     return Plan(seed, replicas, lag, chats, scripts, weights, steps)

@@ -43,12 +43,12 @@ def draft_approval(client):
     return client.bare(manager, [client.answer(client.recent(addressed(client.chat)))])
 
 
-@act(12, own_requests)
+@act(15, own_requests)
 async def answer(client):
     await client.post(draft_answer(client))
 
 
-@act(10, addressed)
+@act(14, addressed)
 async def approve(client):
     await client.post(draft_approval(client))
 

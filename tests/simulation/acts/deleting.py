@@ -18,11 +18,13 @@ async def delete_item(client):
         await client.call("DELETE", f"{items}/{client.dice.choice(listing.reply['data'])['id']}")
 
 
-@act(1, lambda chat: chat.conversation and chat.sent)
+@act(2, lambda chat: chat.conversation and chat.sent)
 async def delete_conversation(client):
     """Half the time, just as a turn begins in it."""
     chat = client.chat
     if client.chance(0.5):
-        client.scene.launch(client.post(client.draft([client.message()], chat.tip)))
+        draft = client.draft([client.message()], chat.tip)
+        draft.body["stream"] = client.chance(0.7)
+        client.scene.launch(client.post(draft))
         await asyncio.sleep(client.dice.random() * 0.004)
     await client.call("DELETE", f"/conversations/{chat.conversation}")

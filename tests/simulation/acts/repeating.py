@@ -36,7 +36,7 @@ async def retry(client):
     await client.post(earlier)
 
 
-@act(3)
+@act(2.5)
 async def twin(client):
     draft = _any_drafter(client)(client)
     if client.chance(0.7):
@@ -44,7 +44,7 @@ async def twin(client):
     await _race(client, draft, draft)
 
 
-@act(2)
+@act(1.5)
 async def rival(client):
     """Two different requests at once. If one person sends both, they may share a key."""
     first, second = (_any_drafter(client)(client) for _ in range(2))

@@ -4,9 +4,10 @@ import asyncio
 
 from ..history import is_ended
 from . import act, begun
+from .answering import draft_answer, own_requests
 
 
-@act(10)
+@act(7)
 async def send(client):
     await client.post(client.draft([client.message()], client.chat.tip))
 
@@ -23,8 +24,11 @@ async def branch(client):
 async def regenerate(client):
     """Ask again for the last reply, and keep any of those that there now are."""
     chat, last = client.chat, client.chat.tip
-    await client.post(client.draft(last.items, last.parent))
+    for _ in range(client.dice.randint(1, 2)):
+        await client.post(client.draft(last.items, last.parent))
     chat.tip = client.dice.choice([t for t in chat.turns.values() if t.parent is last.parent])
+    if client.chance(0.5):
+        await send(client)
 
 
 @act(1, lambda chat: begun(chat) and chat.style == "previous")
@@ -36,7 +40,7 @@ def _broken(chat):
     return [t for t in chat.turns.values() if t.response["status"] in ("failed", "cancelled")]
 
 
-@act(8, _broken)
+@act(15, _broken)
 async def resume(client):
     chat = client.chat
     style = "conversation" if chat.conversation and client.chance(0.7) else "previous"
@@ -50,16 +54,26 @@ async def catch_up(client):
     await client.post(client.draft([], client.chat.tip, style=style))
 
 
-@act(2)
+def _running(chat):
+    return [turn for turn in chat.turns.values() if not is_ended(turn.response)]
+
+
+@act(1.5)
 async def cancel(client):
     """Cancel a running response, and begin one for the purpose if there is none."""
     chat = client.chat
-    if all(is_ended(turn.response) for turn in chat.turns.values()):
-        draft = client.draft([client.message()], chat.tip)
+    if not _running(chat):
+        if own_requests(chat) and client.chance(0.6):
+            draft = draft_answer(client)
+        else:
+            draft = client.draft([client.message("slow" if client.chance(0.4) else None)], chat.tip)
         draft.body[client.dice.choice(("stream", "background"))] = True
         client.scene.launch(client.post(draft))
-        await asyncio.sleep(client.dice.uniform(0.003, 0.02))
-    if running := [turn for turn in chat.turns.values() if not is_ended(turn.response)]:
+        for _ in range(10):
+            await asyncio.sleep(0.002)
+            if _running(chat):
+                break
+    if running := _running(chat):
         await client.call("POST", f"/responses/{running[-1].id}/cancel")
 
 
