@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from ..history import is_ended
 from . import check
-from .facts import greetings, numbers_in, record_of
+from .facts import answers_in, greetings, numbers_in, record_of
 
 
 def _finished_items(exchange):
@@ -100,9 +100,12 @@ def a_turn_continues_what_its_client_meant(facts):
 
 
 def _can_be_placed(facts, exchange):
-    """Whether a resent history names its last response beyond doubt."""
+    """Whether a resent history names its last response beyond doubt.
+
+    An answer names the last response in which its call is pending, which may be a later one.
+    """
     resent = exchange.body["input"][: -len(exchange.new)]
-    if facts.deleted_from(exchange.continues):
+    if facts.deleted_from(exchange.continues) or answers_in(exchange):
         return False
     if any(record_of(item.get("id", "")) == record_of(exchange.continues) for item in resent):
         return str(resent[-1].get("id")).startswith(("msg_", "fc_")) and (
