@@ -11,13 +11,14 @@ from starlette.middleware import Middleware
 from rejoinder.engine import Workflow
 from rejoinder.engine.host import Catalog
 
-from . import console, gateway
-from .auth import Auth, Authenticate
+from . import console
+from .http import gateway
+from .http.auth import Auth, Authenticate
+from .http.endpoint import HANDLERS
 from .lifetime import Lifetime
-from .routes import routes
-from .routes.endpoint import HANDLERS
 from .settings import Settings, SettingsError, load_settings
 from .stores import open_store
+from .wires import WIRES, routes
 
 
 def create_app(
@@ -53,8 +54,8 @@ def build_app(
     except ValueError as error:
         raise SettingsError(str(error)) from None
     auth = Auth(settings, authenticate)
-    lifetime = Lifetime(settings, Catalog(served), auth, deps)
-    table = routes(lifetime)
+    lifetime = Lifetime(settings, Catalog(served), auth, WIRES, deps)
+    table = routes(lifetime, auth)
     if settings.console:
         # A gateway or `authenticate` may know the browser by other means, such as a cookie.
         keys_only = auth.enabled and settings.gateway_secret is None and authenticate is None

@@ -7,20 +7,20 @@ import contextvars
 import inspect
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from types import FrameType
 from typing import Any
 
 from rejoinder.engine.host import Catalog
 
-from .auth import Auth
+from .background.sweeper import Sweeper
 from .settings import Settings
 from .stores import StoreUnavailable, open_store
 from .telemetry.metrics import Metrics
 from .telemetry.spans import flush_spans
-from .turns.replica import Replica, log
-from .turns.sweeper import Sweeper
+from .turns.replica import Access, Replica, log
+from .turns.timeline import Wire
 
 _LAST_WRITES_SECONDS = 5
 
@@ -28,8 +28,9 @@ _LAST_WRITES_SECONDS = 5
 class Lifetime:
     """The replica starts with the app's lifespan or, where an outer app runs none, on first use."""
 
-    def __init__(self, settings: Settings, catalog: Catalog, auth: Auth, deps: Any) -> None:
-        self.settings, self.catalog, self.auth, self._deps = settings, catalog, auth, deps
+    def __init__(self, settings: Settings, catalog: Catalog, access: Access, wires: Mapping[str, Wire], deps: Any) -> None:
+        self.settings, self.catalog, self.access = settings, catalog, access
+        self._wires, self._deps = wires, deps
         self.metrics = Metrics()
         self.replica: Replica | None = None
         self._task: asyncio.Task[None] | None = None
@@ -69,13 +70,12 @@ class Lifetime:
                 for warning in await store.open():
                     log.warning(warning)
                 deps = await enter_deps(self._deps, stack)
-                replica = Replica(settings, self.catalog, self.auth, self.metrics, store, deps)
-                sweeper = Sweeper(replica)
-                stack.push_async_callback(_tidy, sweeper)
+                replica = Replica(settings, self.catalog, self.access, self._wires, self.metrics, store, deps)
+                stack.push_async_callback(_tidy, replica)
                 stack.push_async_callback(replica.cancel_tasks)
                 self.replica = replica
                 self._ready.set_result(replica)
-                await sweeper.run()
+                await Sweeper(replica).run()
         except Exception as error:
             if self._ready.done():
                 log.exception("The replica did not stop cleanly.")
@@ -99,9 +99,9 @@ async def enter_deps(deps: Any, stack: AsyncExitStack) -> Any:
     return deps
 
 
-async def _tidy(sweeper: Sweeper) -> None:
-    with suppress(StoreUnavailable):  # these are hints: whoever finds them stale removes them
-        await sweeper.remove_stale()
+async def _tidy(replica: Replica) -> None:
+    with suppress(StoreUnavailable):  # whoever finds these entries stale removes them
+        await replica.janitor.flush()
 
 
 async def drain(replica: Replica) -> None:

@@ -8,7 +8,7 @@ from typing import cast
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from ..protocol.errors import ApiError
+from ..errors import ApiError
 
 MAX_HEAD_BYTES = 64 * 1024
 _LINGER_SECONDS = 2

@@ -20,7 +20,7 @@ from starlette.applications import Starlette
 from uvicorn.supervisors import ChangeReload, Multiprocess
 
 from ..app import build_app
-from ..auth import check_listen_address
+from ..http.auth import check_listen_address
 from ..lifetime import Lifetime
 from ..settings import Settings, SettingsError, load_settings
 from ..stores import StoreUnavailable, open_store, redact
@@ -45,7 +45,7 @@ def serve(
         raise Mistake("--reload runs one process. Leave out --workers.")
     app = _build(targets, settings)
     lifetime: Lifetime = app.state.lifetime
-    check_listen_address(settings, lifetime.auth.enabled)
+    check_listen_address(settings, lifetime.access.enabled)
     listener = _listen(settings)
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)

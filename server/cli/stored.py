@@ -25,12 +25,11 @@ from rejoinder.engine.host import (
     written_order,
 )
 
-from ..ledger import erasure, fields
-from ..ledger.checkpoints import Checkpoints
+from ..ledger import erasure, ids
+from ..ledger.checkpoints import Base, Checkpoints
 from ..ledger.reader import Ledger
 from ..ledger.records import Response
 from ..lifetime import enter_deps
-from ..protocol import ids
 from ..settings import Settings
 from ..stores import Key, Store, open_store, redact
 from .mistakes import Mistake, printable
@@ -126,8 +125,7 @@ async def check(settings: Settings, served: Served) -> tuple[int, list[str]]:
 
         async def check_conversation(key: Key) -> None:
             nonlocal pauses
-            for name in await store.fields(key, fields.RESPONSE):
-                id = ids.Id(key.name, name.removeprefix(fields.RESPONSE))
+            for id in await ledger.response_ids(key):
                 try:
                     link = await ledger.link(key.tenant, id)
                     if (
@@ -136,8 +134,8 @@ async def check(settings: Settings, served: Served) -> tuple[int, list[str]]:
                         and not (link.successor or link.response.deleted)
                     ):
                         pauses += 1
-                        checkpoint = await checkpoints.load(link.response)
-                        await _replay(link.response, checkpoint, catalog, deps)
+                        base = await checkpoints.base(link.response, link)
+                        await _replay(link.response, base, catalog, deps)
                 except (Refusal, TimeoutError) as error:
                     why = str(error) or f"Replaying it takes more than {_REPLAY_SECONDS} seconds."
                     problems.append(printable(f"{id.response} (tenant {key.tenant}): {why}"))
@@ -154,10 +152,10 @@ async def check(settings: Settings, served: Served) -> tuple[int, list[str]]:
 
 
 async def _replay(
-    response: Response, checkpoint: Checkpoint, catalog: Catalog, deps: object
+    response: Response, base: Base, catalog: Catalog, deps: object
 ) -> None:
     workflow = catalog.latest(response.agent) or catalog.exactly(response.agent, response.version)
-    run = Run(workflow, checkpoint, catalog, caller=response.audience, deps=deps, options={})
+    run = Run(workflow, base.checkpoint, catalog, caller=response.audience, deps=deps, options={}, hidden=base.hidden)
     try:
         async with asyncio.timeout(_REPLAY_SECONDS):
             await run.restore()

@@ -1,1 +1,4 @@
-"""What is stored of a conversation, and how it is read back. docs/storage.md has the layout."""
+"""Every stored byte. Only this package names a field, seals a value or builds a write.
+
+docs/storage.md describes what it stores.
+"""

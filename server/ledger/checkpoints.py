@@ -25,16 +25,17 @@ from rejoinder.engine.host import (
     checked,
     dump_message,
     dumps,
+    emptied,
     is_held,
     load_message,
     rows_of,
-    seal,
 )
 
 from ..stores import Key, Store
 from . import fields
-from .reader import Ledger
-from .records import Response, load_plain
+from .reader import Ledger, Link, StoredConversation, Unfinished
+from .records import NO_DELETIONS, Deletions, Response
+from .sealing import seal, unseal_as
 
 _INLINE_BYTES = 2048
 _MOST_LINES = 16
@@ -49,6 +50,17 @@ class _Line:
     messages: list[Message] = field(default_factory=list)
     pieces: int = 0
     size: int = 0
+
+
+@dataclass(slots=True)
+class Base:
+    """What a turn starts from."""
+
+    parent: Response | None = None
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    deletions: Deletions = field(default_factory=lambda: NO_DELETIONS)
+    hidden: Sequence[int | None] = ()
+    """The positions of the deleted items' messages, for the engine to hide."""
 
 
 def place_after(parent: Response | None, own: str, *, first: bool) -> tuple[list[list[Any]], int]:
@@ -71,10 +83,10 @@ def _pieces(lines: list[list[Any]], start: int, last: int) -> Iterator[str]:
 
 
 def own_piece(response: Response) -> str:
-    return f"{response.lines[-1][0]}:{response.depth}"
+    return f"{response.line}:{response.depth}"
 
 
-def read_messages(piece: object, start: int) -> list[Message]:
+def _read_messages(piece: object, start: int) -> list[Message]:
     try:
         return [load_message(stored, start + n) for n, stored in enumerate(piece)]  # type: ignore[arg-type, var-annotated]
     except (KeyError, TypeError, ValueError) as error:
@@ -97,13 +109,30 @@ class Checkpoints:
         self._lines: OrderedDict[tuple[Key, str], _Line] = OrderedDict()
         self._size = 0
 
-    async def load(self, response: Response | None, hidden: Sequence[int] = ()) -> Checkpoint:
-        """The checkpoint that an ended response names, with the `hidden` messages emptied."""
+    async def base(
+        self, turn: Response, parent: Link | None, conversation: StoredConversation | None = None
+    ) -> Base:
+        """What a turn starts from. `conversation` only saves a read."""
+        if parent is None:
+            return Base()
+        response, deletions = parent.response, parent.deletions
+        hidden = await self._ledger.hidden(response, deletions)
+        # Another replica may have erased a message that this one still has in its cache.
+        gone = [at for at, item in zip(hidden, deletions.items, strict=True) if item.erased]
+        if turn.in_conversation:
+            # Version 0.1.0 noted only the position of a deleted item, and hid it from every turn.
+            conversation = conversation or await self._ledger.conversation(response.key)
+            gone += set(conversation.value.hidden if conversation else ()).difference(hidden)
+        checkpoint = await self.load(response, [at for at in gone if at is not None])
+        return Base(response, checkpoint, deletions, hidden)
+
+    async def load(self, response: Response | None, gone: Sequence[int] = ()) -> Checkpoint:
+        """The checkpoint that an ended response names, with the messages that are `gone` emptied."""
         if response is None:
             return Checkpoint()
         if response.lost:
             raise CheckpointUnreadable("This response was ended because its state was damaged.")
-        line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
+        line = self._lines.get((response.key, response.line)) or _Line()
         known, snapshot = line.pieces, response.chain[0] if response.chain else response.depth + 1
         lines = await self._ledger.lines(response, min(known, snapshot))
         wanted = [fields.MESSAGES + piece for piece in _pieces(lines, known, response.depth)]
@@ -111,7 +140,7 @@ class Checkpoints:
         found = await self._read(response, wanted + chain)
         for number, data in enumerate(found[: len(wanted)], known):
             if number == line.pieces:  # unless another turn has added it meanwhile
-                line.messages += read_messages(load_plain(list, data), len(line.messages))
+                line.messages += _read_messages(unseal_as(list, data), len(line.messages))
                 line.pieces += 1
         if len(line.messages) < response.length:
             raise CheckpointUnreadable("The stored transcript is shorter than its response says.")
@@ -119,12 +148,12 @@ class Checkpoints:
 
         rows: dict[str, Record] = dict(response.journal or {})
         for data in found[len(wanted) :]:
-            apply_changes(rows, load_plain(dict, data))
+            apply_changes(rows, unseal_as(dict, data))
         messages = line.messages
-        if hidden:
+        if gone:
             messages = messages[: response.length]
-            for at in (at for at in hidden if at < response.length):
-                messages[at] = Message(messages[at].role, (), messages[at].author, position=at)
+            for at in (at for at in gone if at < response.length):
+                messages[at] = emptied(messages[at])
         return assemble(checked(rows), Transcript(messages, response.length))
 
     async def _read(self, response: Response, names: list[str]) -> list[bytes]:
@@ -134,12 +163,11 @@ class Checkpoints:
             raise CheckpointUnreadable(f"{len(found) - len(present)} of its pieces are missing.")
         return present
 
-    def pack(
-        self, response: Response, checkpoint: Checkpoint, parent: Response | None, base: Checkpoint
-    ) -> dict[str, bytes]:
+    def pack(self, response: Response, checkpoint: Checkpoint, base: Base) -> dict[str, bytes]:
         """Note the checkpoint in an ending response, and return the fields to write with it."""
-        rows, piece = rows_of(checkpoint), own_piece(response)
-        messages = seal([dump_message(m) for m in checkpoint.transcript[len(base.transcript) :]])
+        rows, piece, parent = rows_of(checkpoint), own_piece(response), base.parent
+        new = checkpoint.transcript[len(base.checkpoint.transcript) :]
+        messages = seal([dump_message(message) for message in new])
         put = {fields.MESSAGES + piece: messages}
         response.length, response.held = len(checkpoint.transcript), is_held(rows)
         response.size = (parent.size if parent else 0) + len(messages)
@@ -149,7 +177,7 @@ class Checkpoints:
             response.journal = dict(rows)
             return put
         if parent is not None and parent.chain is not None:
-            data = seal(_changes(rows_of(base), rows))
+            data = seal(_changes(rows_of(base.checkpoint), rows))
             if parent.chain[1] + len(data) <= whole:
                 response.chain = [parent.chain[0], parent.chain[1] + len(data), whole]
                 return put | {fields.JOURNAL + piece: data}
@@ -158,8 +186,8 @@ class Checkpoints:
 
     def committed(self, response: Response, checkpoint: Checkpoint) -> None:
         """Keep a piece that is now stored, so that the next turn need not read it back."""
-        line = self._lines.get((response.key, response.lines[-1][0])) or _Line()
-        if not line.pieces and not response.in_conversation:  # there, messages may be hidden
+        line = self._lines.get((response.key, response.line)) or _Line()
+        if not line.pieces and not response.in_conversation:  # there, messages may be emptied
             line.pieces = response.depth
         if line.pieces == response.depth and not response.lost:
             line.messages += checkpoint.transcript[len(line.messages) :]
@@ -171,7 +199,7 @@ class Checkpoints:
             self._size -= self._lines.pop(name).size
 
     def _remember(self, response: Response, line: _Line) -> None:
-        name = response.key, response.lines[-1][0]
+        name = response.key, response.line
         if (old := self._lines.pop(name, None)) is not None:
             self._size -= old.size
         # As objects, short messages take a few times what they take stored.
@@ -182,6 +210,15 @@ class Checkpoints:
         self._size += line.size
         while len(self._lines) > _CACHE_LINES or self._size > _CACHE_BYTES:
             self._size -= self._lines.popitem(last=False)[1].size
+
+
+def at_last_commit(base: Checkpoint, unfinished: Unfinished) -> Checkpoint:
+    """The checkpoint of a running turn: its parent's, with all that it has committed since."""
+    rows, messages = dict(rows_of(base)), list(base.transcript)
+    for commit in unfinished.commits:
+        apply_changes(rows, commit.get("journal", {}))
+        messages += _read_messages(commit.get("messages", ()), len(messages))
+    return assemble(checked(rows), Transcript(messages))
 
 
 def checkpoint_bytes(response: Response) -> int:

@@ -5,10 +5,13 @@ from __future__ import annotations
 from functools import lru_cache
 from urllib.parse import quote
 
-from rejoinder.engine.host import seal
+from .sealing import seal
 
 CONVERSATION = "c"
 """Present if the conversation was made through /conversations."""
+
+DELETIONS = "h"
+"""Present once an item has been deleted, or while the whole record is being erased."""
 
 RESPONSE = "r:"
 INPUT = "i:"
@@ -16,18 +19,20 @@ TRACE = "e:"
 SUCCESSOR = "n:"
 """The first response that continued this one."""
 BRANCH = "k:"
-"""A later one, by the digest of its input."""
+"""A later one, by the digest of its input and, once it has ended, of its reply too."""
 CALL = "q:"
 """The last response on its line in which a request is pending."""
 DELETED = "g:"
-"""Marks a deleted response, so that a turn that was planned on it before is not admitted."""
+"""Marks an id as ended: no turn that was planned on it, or with it, is admitted any more."""
+JOINED = "y:"
+"""Names the record of an `Idempotency-Key` whose request joined a response that was there."""
 
 # These exist only while a turn runs.
 LEASE = "l:"
 COMMIT = "d:"
 CANCEL = "x:"
 
-OF_RESPONSE = (RESPONSE, INPUT, TRACE, SUCCESSOR, BRANCH, DELETED)
+OF_RESPONSE = (RESPONSE, INPUT, TRACE, SUCCESSOR, BRANCH, DELETED, JOINED)
 """The lasting fields whose name goes on with a response's own part of its id."""
 
 FLAG = seal(True)
@@ -40,7 +45,15 @@ CLAIM = "claim"
 """The one field of the record of an `Idempotency-Key`: `[digest of the request, response id]`."""
 
 EXPIRY = "expiry"
-"""The index of entries in other indexes, by when to ask whether they are still needed."""
+"""The index of things to clear away, by when to look whether their time has come."""
+
+
+def call(call_id: str) -> str:
+    return CALL + call_id[-24:]
+
+
+def branch(parent: str, sent: str) -> str:
+    return f"{BRANCH}{parent}:{sent}"
 
 
 def commit(response: str, number: int) -> str:

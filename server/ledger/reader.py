@@ -1,4 +1,9 @@
-"""Reading a conversation's record."""
+"""Reading a conversation's record.
+
+Every walk from response to response goes through `next` or `parent`. They insist that each step
+changes the depth by exactly one, so a walk ends whatever is stored, and a cycle is reported as
+damage in its own conversation.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +12,50 @@ from dataclasses import dataclass
 from typing import Any
 
 from rejoinder.engine import CheckpointUnreadable
+from rejoinder.engine.host import LaterFormat
 
-from ..protocol import ids
-from ..protocol.ids import Id
-from ..protocol.pauses import Waiting
 from ..stores import Key, Store
-from . import fields
-from .records import Conversation, Lease, Response, Successor, load, load_plain
+from . import fields, ids
+from .forms import load
+from .ids import Id
+from .items import Json, OutputItem, listed_input
+from .pending import PendingRequest
+from .records import Conversation, Deletions, Lease, Response, Successor
+from .sealing import unseal_as, unseal_events
+
+_YIELD_EVERY = 32
+"""Steps of a walk. SQLite answers without waiting, so a long walk would hold up the event loop."""
 
 
 @dataclass(slots=True)
 class Link:
-    """A response, and what first continued it."""
+    """A response, what first continued it, and what had been deleted, all as of one moment."""
 
     response: Response
     successor: Successor | None
+    deletions: Deletions
+
+    @property
+    def spent(self) -> bool:
+        """It may have only one successor, and has it."""
+        return self.response.held and self.successor is not None
+
+    def said(self) -> list[OutputItem]:
+        """The messages that its own run made, without its word of what is pending."""
+        response, deleted = self.response, self.deletions.ids
+        own = range(response.repeated, len(response.output) - response.closing)
+        made = [response.output[n] for n in own if response.id.item("message", n) not in deleted]
+        return [item for item in made if item["type"] == "message" and "text" in item]
+
+
+@dataclass(slots=True)
+class StoredConversation:
+    """A conversation as it was read, with the bytes that guard a change to it."""
+
+    key: Key
+    value: Conversation
+    stored: bytes
+    deletions: Deletions
 
 
 @dataclass(slots=True)
@@ -33,93 +67,194 @@ class Unfinished:
     stored_lease: bytes
     commits: list[dict[str, Any]]
     cancelled: bool
+    damage: CheckpointUnreadable | None = None
+    """Why its commits cannot be read. The rest is still enough to end it."""
+
+    def trace(self) -> list[list[Any]]:
+        return [row for commit in self.commits for row in commit.get("trace", ())]
 
 
 class Ledger:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def field(self, tenant: str, conversation: str, name: str) -> bytes | None:
-        return (await self._store.read(Key(tenant, conversation), [name]))[0]
+    async def field(self, key: Key, name: str) -> bytes | None:
+        return (await self._store.read(key, [name]))[0]
+
+    # Responses, and the ways between them.
 
     async def link(self, tenant: str, id: Id) -> Link | None:
         """The response with this id, even if it is deleted."""
-        names = [fields.RESPONSE + id.own, fields.SUCCESSOR + id.own]
-        response, successor = await self._store.read(Key(tenant, id.conversation), names)
+        names = [fields.RESPONSE + id.own, fields.SUCCESSOR + id.own, fields.DELETIONS]
+        response, next_one, deletions = await self._store.read(Key(tenant, id.conversation), names)
         if response is None:
             return None
-        next_one = None if successor is None else load(Successor, successor)
-        return Link(Response.load(tenant, id, response), next_one)
+        successor = None if next_one is None else load(Successor, next_one)
+        return Link(Response.load(tenant, id, response), successor, Deletions.load(deletions))
+
+    async def sibling(self, response: Response, own: str) -> Link | None:
+        """Another response of the same conversation."""
+        return await self.link(response.tenant, response.id.sibling(own))
+
+    async def next(self, link: Link, successor: Successor | None = None) -> Link | None:
+        """The given child of a response, or else its first. None if that is gone, or never was."""
+        successor = successor or link.successor
+        return successor and await self._step(link.response, successor.id, 1)
+
+    async def parent(self, response: Response) -> Link | None:
+        return await self._step(response, response.parent, -1) if response.parent else None
+
+    async def _step(self, start: Response, own: str, change: int) -> Link | None:
+        if start.depth % _YIELD_EVERY == _YIELD_EVERY - 1:
+            await asyncio.sleep(0)
+        link = await self.sibling(start, own)
+        if link is not None and link.response.depth != start.depth + change:
+            raise CheckpointUnreadable("The responses of this conversation are linked in a cycle.")
+        return link
+
+    async def later_child(self, parent: Response, sent: str) -> Successor | None:
+        """The last child, other than its first, that this input made of a response."""
+        stored = await self.field(parent.key, fields.branch(parent.id.own, sent))
+        return load(Successor, stored) if stored else None
+
+    async def child_that_said(self, parent: Response, sent: str, said: str) -> Link | None:
+        """Of those later children, the one whose reply has the digest `said`.
+
+        If the child broke, this is the response that resumed it and made the reply.
+        """
+        stored = await self.field(parent.key, f"{fields.branch(parent.id.own, sent)}:{said}")
+        return await self.sibling(parent, unseal_as(str, stored)) if stored else None
 
     async def lines(self, response: Response, depth: int) -> list[list[Any]]:
         """The lines that lead to a response, from this depth on at least, however it cut them."""
         stretches = [response.lines]
         while (first := stretches[-1][0])[1] > depth:
-            link = await self.link(response.tenant, response.id.sibling(first[2]))
-            if link is None or link.response.depth != first[1] - 1:
+            link = await self.sibling(response, first[2])
+            if link is None or not link.response.lines[0][1] <= link.response.depth == first[1] - 1:
                 raise CheckpointUnreadable("An ancestor of this response is missing.")
             stretches.append(link.response.lines)
+            await asyncio.sleep(0)
         return [line[:2] for stretch in reversed(stretches) for line in stretch]
+
+    async def line_start(self, response: Response, line: str) -> Link | None:
+        """The first response on a line, which is named by the start of that response's id."""
+        names = await self._store.fields(response.key, fields.RESPONSE + line)
+        return await self.sibling(response, names[0].removeprefix(fields.RESPONSE)) if names else None
 
     async def descends(self, response: Response, ancestor: Response) -> bool:
         """Whether the checkpoint of `response` grew out of that of `ancestor`, or is it."""
         if ancestor.key != response.key or ancestor.depth > response.depth:
             return False
-        lines = await self.lines(response, ancestor.depth)
-        line: str = next(name for name, first in reversed(lines) if first <= ancestor.depth)
-        return bool(line == ancestor.lines[-1][0])
+        return line_at(await self.lines(response, ancestor.depth), ancestor.depth) == ancestor.line
+
+    async def hidden(self, response: Response, deletions: Deletions) -> list[int | None]:
+        """For each deleted item, its position in this response's transcript, if it has one."""
+        if not deletions.items:
+            return []
+        lines = await self.lines(response, min(item.depth for item in deletions.items))
+        return [
+            item.position
+            if item.depth <= response.depth and line_at(lines, item.depth) == item.line
+            else None
+            for item in deletions.items
+        ]
+
+    # Requests.
 
     async def of_call(self, tenant: str, call_id: str | None) -> Link | None:
         """The response that a bare call id leads to: where the chat last saw it pending."""
         call = ids.of_call(call_id)
-        own = call and await self.field(tenant, call.conversation, fields.CALL + call.own)
+        own = call and await self.field(Key(tenant, call.conversation), fields.CALL + call.own)
         if call is None or own is None:
             return None
-        return await self.link(tenant, call.sibling(load_plain(str, own)))
+        return await self.link(tenant, call.sibling(unseal_as(str, own)))
 
-    async def open_request(self, tenant: str, call_id: str) -> tuple[Link, Waiting] | None:
+    async def open_request(self, tenant: str, call_id: str) -> tuple[Link, PendingRequest] | None:
         """A request that is still pending, and the last ended response that it is pending in."""
         link = await self.of_call(tenant, call_id)
         while link is not None and (request := link.response.request(call_id)):
-            successor = link.successor
-            if successor is None:
-                gone = link.response.deleted and not link.response.in_conversation
-                return None if gone else (link, request)
-            if call_id in successor.settles:
+            if link.successor is None:
+                return (link, request) if link.response.can_go_on else None
+            if call_id in link.successor.settles:
                 return None
-            following = await self.link(tenant, link.response.id.sibling(successor.id))
+            following = await self.next(link)
             if following is not None and following.response.running:
                 return link, request
             link = following
         return None
 
-    async def conversation(self, tenant: str, name: str) -> tuple[Conversation, bytes] | None:
-        """A conversation, and its stored form, with which to guard a change to it."""
-        data = await self.field(tenant, name, fields.CONVERSATION)
-        return None if data is None else (load(Conversation, data), data)
+    async def needs_entries(self, tenant: str, call_id: str) -> bool:
+        """Whether a request is pending, or has been asked by a turn that has not yet ended."""
+        link = await self.of_call(tenant, call_id)
+        running = link is not None and link.response.running
+        return running or await self.open_request(tenant, call_id) is not None
 
-    async def listed(self, response: Response, prefix: str) -> list[Any]:
-        """A response's input items or its trace."""
-        data = await self.field(response.tenant, response.id.conversation, prefix + response.id.own)
-        return [] if data is None else load_plain(list, data)
+    # What else a record holds.
 
-    async def unfinished(self, tenant: str, id: Id) -> Unfinished | None:
+    async def conversation(self, key: Key) -> StoredConversation | None:
+        data, deletions = await self._store.read(key, [fields.CONVERSATION, fields.DELETIONS])
+        if data is None:
+            return None
+        return StoredConversation(key, load(Conversation, data), data, Deletions.load(deletions))
+
+    async def response_ids(self, key: Key) -> list[Id]:
+        names = await self._store.fields(key, fields.RESPONSE)
+        return [Id(key.name, name.removeprefix(fields.RESPONSE)) for name in names]
+
+    async def stored_response(self, tenant: str, id: Id) -> Response | None:
+        """A response by itself, which may be readable where its `link` is not."""
+        data = await self.field(Key(tenant, id.conversation), fields.RESPONSE + id.own)
+        return None if data is None else Response.load(tenant, id, data)
+
+    async def input_items(self, response: Response) -> list[Json]:
+        items = await self._list(response, fields.INPUT)
+        return [listed_input(item, response.id, index) for index, item in enumerate(items)]
+
+    async def trace(self, response: Response) -> list[list[Any]]:
+        unfinished = response.running and await self.unfinished(response.tenant, response.id)
+        return unfinished.trace() if unfinished else await self._list(response, fields.TRACE)
+
+    async def _list(self, response: Response, prefix: str) -> list[Any]:
+        data = await self.field(response.key, prefix + response.id.own)
+        return [] if data is None else unseal_as(list, data)
+
+    async def events(
+        self, response: Response, after: int, *, limit: int, wait: float = 0
+    ) -> list[tuple[bytes, int]]:
+        """The next batches of a response's log, each with the number of events up to its end."""
+        log = await self._store.read_log(response.key, response.id.own, after, limit=limit, wait=wait)
+        return [(unseal_events(entry.data), entry.position) for entry in log]
+
+    async def is_running(self, tenant: str, id: Id) -> bool:
+        return await self.field(Key(tenant, id.conversation), fields.LEASE + id.own) is not None
+
+    async def unfinished(self, tenant: str, id: Id, *, or_damaged: bool = False) -> Unfinished | None:
         """None unless the response is running."""
         key = Key(tenant, id.conversation)
         names = [prefix + id.own for prefix in (fields.RESPONSE, fields.LEASE, fields.CANCEL)]
         response, stored, cancel = await self._store.read(key, names)
         if response is None or stored is None:
             return None
-        lease = load(Lease, stored)
+        running, lease = Response.load(tenant, id, response), load(Lease, stored)
+        unfinished = Unfinished(running, lease, stored, [], cancel is not None)
         commits = [fields.commit(id.own, number) for number in range(lease.commits)]
         still, *found = await self._store.read(key, [names[1], *commits])
         if still is None:
             return None
-        if None in found:
-            raise CheckpointUnreadable("A commit of this running response is missing.")
-        trees = [load_plain(dict, data) for data in found if data is not None]
-        running = Response.load(tenant, id, response)
-        return Unfinished(running, lease, stored, trees, cancel is not None)
+        try:
+            if None in found:
+                raise CheckpointUnreadable("A commit of this running response is missing.")
+            unfinished.commits = [unseal_as(dict, data) for data in found if data is not None]
+        except CheckpointUnreadable as damage:
+            if not or_damaged or isinstance(damage, LaterFormat):
+                raise
+            unfinished.damage = damage
+        return unfinished
+
+
+def line_at(lines: list[list[Any]], depth: int) -> str:
+    """Of the lines that lead to a response, the one that its ancestor at this depth is on."""
+    return str(next(name for name, first in reversed(lines) if first <= depth))
 
 
 class Batch(Ledger):

@@ -1,121 +1,43 @@
-"""The stored forms of a response and of what ties responses together."""
+"""The stored forms of a response and of what ties responses together.
+
+The names and defaults of these fields are the stored format. docs/architecture.md explains the
+words: line, successor, hold, broken and stalled.
+"""
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import MISSING, dataclass, field, fields
-from functools import cache
-from itertools import compress
-from operator import attrgetter, ne
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
 
-from rejoinder.engine import Caller, CheckpointUnreadable, Usage
-from rejoinder.engine.host import seal, unseal
+from rejoinder.engine import Caller, Usage
 
-from ..protocol.ids import Id
-from ..protocol.output import Stored, render_item
-from ..protocol.pauses import CHAT, Waiting
-from ..protocol.response import render_response
 from ..stores import Key
+from .forms import UNSTORED, Form, dump, from_tree, load, to_tree
+from .ids import Id
+from .items import Json, OutputItem, listed_output
+from .pending import PendingRequest
+from .sealing import deflate, inflate
 
-T = TypeVar("T")
-S = TypeVar("S", bound="_Record")
+CHAT = ":chat"
+"""Ends the `model` of a client that is asked in words, one request at a time."""
 
-_UNSTORED = {"stored": False}
-
-# A paused response holds its question several times: said, asked, listed and journalled. Below
-# these sizes deflating saves too little, and above them it would hold up the event loop.
-_DEFLATED = b"RZ1:"
-_DEFLATE_FROM, _DEFLATE_UP_TO = 2048, 2**20
-
-
-@dataclass(slots=True)
-class _Record:
-    """A field at its default is not stored, so names and defaults alike are part of the format."""
-
-    newer: dict[str, Any] | None = field(default=None, kw_only=True, metadata=_UNSTORED)
-    """Fields that a later release wrote. They are written back as they were."""
-
-
-@cache
-def _defaults(kind: type[Any]) -> dict[str, Any]:
-    return {
-        f.name: f.default if f.default_factory is MISSING else f.default_factory()
-        for f in fields(kind)
-        if f.metadata.get("stored", True)
-    }
-
-
-@cache
-def _getter(kind: type[Any]) -> Callable[[Any], tuple[Any, ...]]:
-    return attrgetter(*_defaults(kind))  # type: ignore[arg-type]
-
-
-def _to_tree(value: Any) -> dict[str, Any]:
-    kind: Any = type(value)
-    defaults, values = _defaults(kind), _getter(kind)(value)
-    differ = map(ne, values, defaults.values())
-    return dict(compress(zip(defaults, values, strict=True), differ))
-
-
-def _from_tree(kind: type[T], tree: Any, **unstored: Any) -> tuple[T, dict[str, Any] | None]:
-    """The value, and the fields that this release does not know."""
-    known, newer = _defaults(kind), None  # type: ignore[arg-type]
-    try:
-        if not tree.keys() <= known.keys():
-            newer = {name: tree.pop(name) for name in tree.keys() - known.keys()}
-        return kind(**tree, **unstored), newer
-    except (AttributeError, TypeError):
-        raise CheckpointUnreadable(f"A stored {kind.__name__.lower()} is incomplete.") from None
-
-
-def dump(value: _Record) -> bytes:
-    return seal(_to_tree(value) | (value.newer or {}))
-
-
-def load(kind: type[S], data: bytes, **unstored: Any) -> S:
-    value, newer = _from_tree(kind, unseal(data), **unstored)
-    value.newer = newer
-    return value
-
-
-def _deflate(sealed: bytes) -> bytes:
-    if _DEFLATE_FROM <= len(sealed) <= _DEFLATE_UP_TO:
-        return _DEFLATED + zlib.compress(sealed, 1)
-    return sealed
-
-
-def _inflate(data: bytes) -> bytes:
-    if not data.startswith(_DEFLATED):
-        return data
-    inflater = zlib.decompressobj()
-    with suppress(zlib.error):
-        sealed = inflater.decompress(data[len(_DEFLATED) :], _DEFLATE_UP_TO + 1)
-        if inflater.eof and not inflater.unused_data:
-            return sealed
-    raise CheckpointUnreadable("The stored data is damaged or truncated: it cannot be inflated.")
-
-
-def load_plain(kind: type[T], data: bytes) -> T:
-    """A payload that is a bare list, dict or text."""
-    if not isinstance(value := unseal(data), kind):
-        raise CheckpointUnreadable("A stored piece is not of the kind that belongs in its place.")
-    return value
+RESPONSES_WIRE = "responses"
 
 
 @dataclass(slots=True)
-class Response(_Record):
+class Response(Form):
     """A turn as it was admitted and, once it has ended, what came of it."""
 
-    tenant: str = field(metadata=_UNSTORED)
-    id: Id = field(metadata=_UNSTORED)
+    tenant: str = field(metadata=UNSTORED)
+    id: Id = field(metadata=UNSTORED)
 
     model: str
     version: int
     created_at: int
     status: str
+
+    # Its place in the conversation's tree.
     lines: list[list[Any]]
     """Where its ancestors' pieces are: `[line, first depth]`, for each line on the way here. In a
     list that was cut short, the first entry also names the ancestor that has the rest."""
@@ -124,41 +46,62 @@ class Response(_Record):
     """The response whose checkpoint it continues."""
     previous: str | None = None
     """The one that the client named, which an approver or a deadline may have continued since."""
+    first_child: bool = True
+    branch: str | None = None
+    """If it is not a first child, or resumes one that was not: the field that lists that child."""
+    in_conversation: bool = False
+
+    # Whose it is.
     owner: str | None = None
-    roles: list[str] = field(default_factory=list)
     reader: str | None = None
-    """With `roles`, the caller in the chat, for whom its requests are rendered."""
+    roles: list[str] = field(default_factory=list)
+    """With `reader`, the caller in the chat, for whom its requests are rendered."""
     by: list[Any] | None = None
-    """Set if it was made from outside the chat: `[user]` for an approver, `[]` for a deadline."""
+    """The stored form of `from_outside` and `made_by`: `[user]`, or `[]` if nobody made it."""
+
+    # What its request asked for.
     options: dict[str, Any] = field(default_factory=dict)
     background: bool = False
-    logged: bool = False
     store: bool = True
-    in_conversation: bool = False
-    repeated: int = 0
-    """How many of its first items were said by the responses that it followed."""
-    misfit: str | None = None
-    first_child: bool = True
+    logged: bool = False
+    wire: str = RESPONSES_WIRE
+    """The format of its event log."""
     claim: str | None = None
     """The name of the record that ties an `Idempotency-Key` to it."""
+    shown: list[str] = field(default_factory=list)
+    """While a message waits for its answers to run: the requests that its sender had been shown."""
+    misfit: str | None = None
+    """Why the message that began it was not taken as an answer."""
 
-    carries: bool = False
-    """It went on past a broken turn and left that as it was, still to be resumed."""
-
+    # What it did to the workflow calls at the top of its checkpoint, each named by its number.
     turns: list[str] = field(default_factory=list)
-    """Those of a held checkpoint's turns that it set running."""
+    """The calls that it began or resumed. An approver's retry resumes only these."""
+    carries: bool = False
+    """It went on past a broken call and left that as it was, still to be resumed."""
+    stalled: list[str] = field(default_factory=list)
+    """The calls that failed after an approver or a deadline set them going. A message does not end
+    them. While it runs, this lists those that would be stalled if they failed."""
+    gave_up: list[str] = field(default_factory=list)
+    """The broken calls that it ended for good."""
 
+    # What came of it.
     completed_at: int | None = None
-    output: list[Stored] = field(default_factory=list)
+    output: list[OutputItem] = field(default_factory=list)
+    repeated: int = 0
+    """How many of its first items were said by the responses that it followed."""
     closing: int = 0
     """How many of its last items stand for its pending requests."""
     events: int = 0
     usage: list[int] | None = None
     error: str | None = None
-    waiting: list[Waiting] = field(default_factory=list)
+    waiting: list[PendingRequest] = field(default_factory=list)
+    lapses_at: float | None = None
+    """When its requests that would wait for ever time out, if nothing continues it by then."""
+
+    # Its checkpoint.
     held: bool = False
     length: int = 0
-    """Of its transcript."""
+    """Of its transcript, in messages."""
     size: int = 0
     """Of its transcript, in stored bytes."""
     journal: dict[str, Any] | None = None
@@ -169,21 +112,20 @@ class Response(_Record):
     """It was ended without its checkpoint, which could not be read."""
     deleted: bool = False
 
-    _by_id: tuple[list[Waiting], dict[str, Waiting]] | None = field(
-        default=None, repr=False, compare=False, metadata=_UNSTORED
+    _by_id: tuple[list[PendingRequest], dict[str, PendingRequest]] | None = field(
+        default=None, repr=False, compare=False, metadata=UNSTORED
     )
     """An index of `waiting`, with the list that it is of. That is replaced, never changed."""
 
     def dump(self) -> bytes:
-        tree = _to_tree(self)
         if self.waiting:
-            tree["waiting"] = [_to_tree(request) for request in self.waiting]
-        return _deflate(seal(tree | self.newer if self.newer else tree))
+            return deflate(dump(self, waiting=[to_tree(request) for request in self.waiting]))
+        return deflate(dump(self))
 
     @classmethod
     def load(cls, tenant: str, id: Id, data: bytes) -> Response:
-        response = load(cls, _inflate(data), tenant=tenant, id=id)
-        response.waiting = [_from_tree(Waiting, each)[0] for each in response.waiting]
+        response = load(cls, inflate(data), tenant=tenant, id=id)
+        response.waiting = [from_tree(PendingRequest, each)[0] for each in response.waiting]
         return response
 
     def copy(self) -> Response:
@@ -195,8 +137,16 @@ class Response(_Record):
         return Key(self.tenant, self.id.conversation)
 
     @property
+    def line(self) -> str:
+        return str(self.lines[-1][0])
+
+    @property
     def agent(self) -> str:
         return self.model.removesuffix(CHAT)
+
+    @property
+    def asks_in_words(self) -> bool:
+        return self.model.endswith(CHAT)
 
     @property
     def running(self) -> bool:
@@ -207,6 +157,35 @@ class Response(_Record):
         return self.status in ("failed", "cancelled")
 
     @property
+    def resumable(self) -> bool:
+        return self.carries or self.broken
+
+    @property
+    def stalled_turns(self) -> list[str]:
+        # Version 0.1.0 stores no `stalled`, so for its failures the same is worked out here.
+        failed_outside = self.status == "failed" and self.from_outside
+        return self.stalled or (self.turns if failed_outside else [])
+
+    @property
+    def can_go_on(self) -> bool:
+        """A deleted response is continued only as a part of its conversation."""
+        return not self.deleted or self.in_conversation
+
+    @property
+    def from_outside(self) -> bool:
+        """It was not made by the chat, but by an approver, a withdrawal or a deadline."""
+        return self.by is not None
+
+    @property
+    def unattended(self) -> bool:
+        """No client's request made it."""
+        return self.by == []
+
+    def made_by(self, user: str | None) -> bool:
+        """Whether this user made it from outside the chat."""
+        return self.by == [user]
+
+    @property
     def audience(self) -> Caller:
         return Caller(self.tenant, self.reader, frozenset(self.roles))
 
@@ -214,47 +193,32 @@ class Response(_Record):
         """A key with no user speaks for its whole tenant."""
         return caller.user is None or caller.user == self.owner
 
-    def request(self, call_id: str) -> Waiting | None:
+    def request(self, call_id: str) -> PendingRequest | None:
         if self._by_id is None or self._by_id[0] is not self.waiting:
             self._by_id = self.waiting, {request.id: request for request in self.waiting}
         return self._by_id[1].get(call_id)
 
-    def said(self) -> list[Stored]:
-        """The messages that its own run made, without its word of what is pending."""
-        made = self.output[self.repeated : len(self.output) - self.closing]
-        return [item for item in made if item["type"] == "message" and "text" in item]
+    def listed_output(self) -> list[Json]:
+        return [listed_output(item, self.id, index) for index, item in enumerate(self.output)]
 
-    def failure(self) -> dict[str, Any] | None:
-        if not self.broken:
-            return None
-        message = self.error or "The response was cancelled."
-        return {"code": "server_error", "type": "server_error", "message": message, "param": None}
-
-    def render(self) -> dict[str, Any]:
-        id = self.id
-        return render_response(
-            id=id.response,
-            model=self.model,
-            created_at=self.created_at,
-            completed_at=self.completed_at,
-            status=self.status,
-            output=[render_item(item, id, index) for index, item in enumerate(self.output)],
-            options=self.options,
-            previous_response_id=self.previous and id.sibling(self.previous).response,
-            conversation=f"conv_{id.conversation}" if self.in_conversation else None,
-            background=self.background,
-            store=self.store,
-            usage=Usage(*self.usage[: len(Usage.__slots__)]) if self.usage else None,
-            error=self.failure() if self.status == "failed" else None,
-            incomplete_reason="max_output_tokens" if self.status == "incomplete" else None,
-        )
+    def total_usage(self) -> Usage | None:
+        return usage_of(self.usage) if self.usage else None
 
 
 _positional = attrgetter(*Response.__match_args__)
 
 
+def usage_row(usage: Usage) -> list[int]:
+    return [getattr(usage, name) for name in Usage.__slots__]
+
+
+def usage_of(row: list[int]) -> Usage:
+    """A later release may count more kinds of token. Those are left out."""
+    return Usage(*row[: len(Usage.__slots__)])
+
+
 @dataclass(slots=True)
-class Successor(_Record):
+class Successor(Form):
     """That a response has been continued. It outlives the deletion of either."""
 
     id: str
@@ -269,22 +233,70 @@ class Successor(_Record):
 
 
 @dataclass(slots=True)
-class Conversation(_Record):
+class Conversation(Form):
+    """What a conversation that was made through /conversations has besides its responses."""
+
     created_at: int
     owner: str | None = None
     metadata: dict[str, str] = field(default_factory=dict)
     head: str | None = None
     """Its last response that was made from inside the chat."""
-    added: list[dict[str, Any]] = field(default_factory=list)
+    added: list[Json] = field(default_factory=list)
     """Items, with their ids, that the next turn will take as the start of its input."""
     removed: list[str] = field(default_factory=list)
     """The ids of deleted items."""
     hidden: list[int] = field(default_factory=list)
-    """The positions of their messages in the transcript."""
+    """The positions of their messages in the transcript. Version 0.1.0 knows only these."""
 
 
 @dataclass(slots=True)
-class Lease(_Record):
+class DeletedItem:
+    id: str
+    response: str
+    line: str
+    depth: int
+    """With `line`, the place of its response. All that descends from there shares the item."""
+    position: int | None = None
+    """Of its message in the transcript. A request and its answer have none."""
+    erased: bool = False
+
+
+@dataclass(slots=True)
+class Deletions(Form):
+    """What has been deleted in a conversation. Every turn's writes expect this to be as it read it."""
+
+    items: list[DeletedItem] = field(default_factory=list)
+    """In the order of their deletion, which a turn's journal relies on."""
+    closing: bool = False
+    """The whole conversation is being erased, and admits no more turns."""
+    stored: bytes | None = field(default=None, metadata=UNSTORED)
+
+    def dump(self) -> bytes:
+        return dump(self, items=[to_tree(item) for item in self.items])
+
+    @classmethod
+    def load(cls, data: bytes | None) -> Deletions:
+        if data is None:
+            return NO_DELETIONS
+        deletions = load(cls, data, stored=data)
+        stored: list[Any] = deletions.items
+        deletions.items = [from_tree(DeletedItem, each)[0] for each in stored]
+        return deletions
+
+    @property
+    def ids(self) -> set[str]:
+        return {item.id for item in self.items}
+
+    @property
+    def unerased(self) -> bool:
+        return not all(item.erased for item in self.items)
+
+
+NO_DELETIONS = Deletions()
+
+
+@dataclass(slots=True)
+class Lease(Form):
     """Who runs a turn. Each of its writes replaces this, if it is as the writer left it."""
 
     owner: str | None
@@ -295,3 +307,6 @@ class Lease(_Record):
     attempt: int
     commits: int
     cursor: dict[str, Any]
+    """How far the turn's stream has got."""
+    nonce: str | None = None
+    """Tells apart the first writes of two requests that share an `Idempotency-Key`, and so an id."""

@@ -1,22 +1,23 @@
-"""The one write that ends a turn: its response, its checkpoint and its last events together."""
+"""From the outcome of a run to its ended response."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, PublicError, WorkflowChanged
-from rejoinder.engine.host import assemble, is_open, rows_of, seal
+from rejoinder.engine.host import break_running, broken_turns, open_requests
 
-from ..ledger import fields, hints
-from ..ledger.checkpoints import checkpoint_bytes
-from ..ledger.events import seal_events
-from ..ledger.records import Response
-from ..protocol import ids
-from ..protocol.output import mend
-from ..protocol.pauses import Waiting, closing_items
-from ..stores import Append, LogEntry, Write
+from ..ledger.checkpoints import Base, checkpoint_bytes
+from ..ledger.items import mend
+from ..ledger.pending import PendingRequest
+from ..ledger.records import Response, usage_row
+from ..ledger.writes import Ending
+from .pauses import closing_items
 from .recorder import Recorder
+from .refusals import too_large
 from .replica import Replica
+from .resent import reply_digest
+from .states import Cancelled, Ended, Failed
 
 _NOT_STORED = (
     "The workflow paused for an answer, but with 'store': false there is nowhere to keep its "
@@ -24,42 +25,19 @@ _NOT_STORED = (
 )
 
 
-@dataclass(slots=True)
-class Outcome:
-    checkpoint: Checkpoint
-    waiting: list[Waiting]
-    cancelled: bool = False
-    error: BaseException | None = None
-
-
-def too_large(limit: int) -> str:
-    return (
-        f"This conversation's checkpoint is larger than {limit:,} bytes (max_checkpoint_bytes). "
-        "Begin a new conversation, or raise REJOINDER_MAX_CHECKPOINT_BYTES on the server."
-    )
-
-
-def still_waiting(parent: Response | None, checkpoint: Checkpoint) -> list[Waiting]:
+def still_waiting(parent: Response | None, checkpoint: Checkpoint) -> list[PendingRequest]:
     """The parent's requests that a paused turn of this checkpoint still waits on."""
-    rows = rows_of(checkpoint)
-    open_ids = {
-        row["id"]
-        for address, row in rows.items()
-        if is_open(row) and rows[address.partition("/")[0]]["status"] == "paused"
-    }
-    return [request for request in parent.waiting if request.id in open_ids] if parent else []
+    paused = {id for id, (_, status) in open_requests(checkpoint).items() if status == "paused"}
+    return [request for request in parent.waiting if request.id in paused] if parent else []
 
 
 def interrupted(
     checkpoint: Checkpoint, parent: Response | None, error: BaseException | None
-) -> Outcome:
+) -> Failed | Cancelled:
     """How a turn ends at its last commit, when its code cannot or must not run."""
-    rows = {
-        address: row | {"status": "broken"} if row.get("status") == "running" else row
-        for address, row in rows_of(checkpoint).items()
-    }
-    broken = assemble(rows, checkpoint.transcript)
-    return Outcome(broken, still_waiting(parent, broken), error is None, error)
+    broken = break_running(checkpoint)
+    waiting = still_waiting(parent, broken)
+    return Cancelled(broken, waiting) if error is None else Failed(broken, waiting, error)
 
 
 def public_text(error: BaseException, response: Response) -> str:
@@ -69,82 +47,49 @@ def public_text(error: BaseException, response: Response) -> str:
 
 
 def conclude(
-    replica: Replica,
-    running: Response,
-    recorder: Recorder,
-    outcome: Outcome,
-    parent: Response | None,
-    base: Checkpoint,
-) -> tuple[Response, Write, bytes]:
-    """The ended response, the write that makes it so, and the events that may then be sent."""
-    settings, output, now = replica.settings, recorder.output, replica.store.now()
+    replica: Replica, running: Response, recorder: Recorder, outcome: Ended, base: Base
+) -> Ending:
+    """Close the turn's timeline, and gather all that its last write stores."""
+    response, timeline = running.copy(), recorder.timeline
     # A key with no user may act in a user's conversation. That user may not approve what it asked.
-    waiting = [
+    response.waiting = [
         replace(each, asked_by=running.owner) if running.owner and not each.asked_by else each
         for each in outcome.waiting
     ]
-    response, own, error = running.copy(), running.id.own, outcome.error
-    response.waiting = waiting
-    put = replica.checkpoints.pack(response, outcome.checkpoint, parent, base)
-    if error is None and checkpoint_bytes(response) > settings.max_checkpoint_bytes:
-        error = PublicError(too_large(settings.max_checkpoint_bytes))
-    if error is None and not response.store and not all(r.is_client_tool for r in response.waiting):
-        error = PublicError(_NOT_STORED)
+    response.shown = []
+    pieces = replica.checkpoints.pack(response, outcome.checkpoint, base)
 
-    output.cut_off()
-    if error is not None:
+    if error := _error(replica, response, outcome):
         response.status, response.error = "failed", public_text(error, response)
-    elif outcome.cancelled:
+    elif isinstance(outcome, Cancelled):
         response.status = "cancelled"
     else:
         response.status = "incomplete" if recorder.truncated else "completed"
-        response.completed_at = max(int(now), response.created_at)
+        response.completed_at = max(int(replica.store.now()), response.created_at)
+    if response.stalled:
+        # Whoever cancels a turn means it to stop. Only a failure stalls one that was not before.
+        was_stalled = base.parent.stalled_turns if base.parent else []
+        broken = broken_turns(outcome.checkpoint)
+        response.stalled = [n for n in response.stalled if n in broken and (error or n in was_stalled)]
+
+    timeline.cut_off()
     if response.waiting and not response.broken:
-        reader, mcp = replica.answerer(response.audience), settings.mcp_approvals
-        for item in closing_items(
-            response.waiting,
-            reader,
-            response.model,
-            output.items,
-            misfit=response.misfit,
-            mcp_approvals=mcp,
-        ):
-            output.add(item)
+        reader, mcp = replica.answerer(response.audience), replica.settings.mcp_approvals
+        for item in closing_items(response, reader, timeline.items, mcp_approvals=mcp):
+            timeline.add(item)
             response.closing += 1
-    response.output, response.usage = output.items, recorder.usage_row()
-    if response.logged:
-        output.finish(response.render(), response.failure())
-    events, response.events = output.take(), output.events
-
-    if not response.store:
-        calls = [fields.CALL + call.own for id in recorder.asked if (call := ids.of_call(id))]
-        return response, Write(delete=[fields.RESPONSE + own, fields.INPUT + own, *calls]), events
-    deadline = max((request.deadline or now for request in response.waiting), default=now)
-    expires = max(now, deadline) + settings.retention_seconds
-    write = Write(put=put, proof=fields.RESPONSE + own, keep_until=expires)
-    if response.waiting:
-        _list_requests(response, parent, write, put, expires)
-    put[fields.RESPONSE + own] = response.dump()
-    put[fields.TRACE + own] = seal(recorder.trace)
-    if events:
-        log_expires = min(expires, now + settings.event_log_seconds)
-        write.append = Append(own, LogEntry(output.events, seal_events(events)), log_expires)
-    return response, write, events
+    response.output, response.usage = timeline.items, recorder.usage and usage_row(recorder.usage)
+    timeline.finish(response)
+    events, response.events = timeline.take(), timeline.position
+    said = reply_digest(response) if response.branch else None
+    return Ending(response, base.parent, pieces, recorder.trace, events, recorder.asked, said)
 
 
-def _list_requests(
-    response: Response, parent: Response | None, write: Write, put: dict[str, bytes], expires: float
-) -> None:
-    """Let each bare call id lead here, and put new requests into the indexes."""
-    earlier = {request.id: request for request in parent.waiting} if parent else {}
-    here, listed, entries = seal(response.id.own), [], []
-    for request in response.waiting:
-        before = earlier.get(request.id)
-        tracked = before is None or (before.tracked and response.first_child)
-        listed.append(replace(request, tracked=tracked))
-        if before is None:
-            entries += hints.request(response, request, expires)
-        # From outside the chat the id stays where it was, so that the chat is told what it missed.
-        if tracked and (before is None or response.by is None):
-            put[fields.CALL + request.id[-24:]] = here
-    response.waiting, write.hints = listed, entries
+def _error(replica: Replica, response: Response, outcome: Ended) -> BaseException | None:
+    if isinstance(outcome, Failed):
+        return outcome.error
+    if checkpoint_bytes(response) > (limit := replica.settings.max_checkpoint_bytes):
+        return PublicError(too_large(limit))
+    if not response.store and not all(request.is_client_tool for request in response.waiting):
+        return PublicError(_NOT_STORED)
+    return None

@@ -1,114 +1,92 @@
-"""`Idempotency-Key`: a key is tied to a response's id before that response is written."""
+"""An `Idempotency-Key` is bound to one request and one response, whichever way a race goes.
+
+    free ──reserve──▶ names an id ──a copy of the request is admitted──▶ names a response
+      │ ▲                 │                                                   ▲
+      │ └─────release─────┤                                                   │
+      └───────────────────┴──────────bind, if the request joins a response────┘
+
+From the first arrow on, any other request under the key is refused. ledger/claims.py makes each
+step safe against copies of the request on other replicas.
+"""
 
 from __future__ import annotations
 
-from hashlib import blake2b
+from rejoinder.engine.host import dump_message
 
-from rejoinder.engine import Caller
-from rejoinder.engine.host import Refusal, dump_message, seal, unseal
-
-from ..ledger import fields
-from ..protocol import ids
-from ..protocol.errors import ApiError
-from ..protocol.history import digest
-from ..protocol.parse import Create
-from ..stores import Expect, Key, Write
-from .admission import Application, Ticket, admit
-from .lease import Conflict
-from .locate import Locator, Place
+from ..errors import ApiError
+from ..ledger.claims import Claim
+from ..ledger.ids import Id
+from ..ledger.leases import Conflict
+from ..ledger.records import Response
+from ..ledger.sealing import digest
 from .replica import Replica
-
-_KEPT_SECONDS = 24 * 3600
-
-
-class _Begun(Exception):
-    def __init__(self, ticket: Ticket) -> None:
-        self.ticket = ticket
+from .request import AfterResponse, InConversation, TurnRequest
 
 
-async def admit_once(
-    replica: Replica, application: Application, caller: Caller, key: str
-) -> Ticket:
-    claim = _Claim(replica, caller, key, application.create)
-    locator = Locator(replica, caller)
-
-    async def locate() -> Place:
-        await claim.look()
-        return await locator.locate(application.create)
-
-    application.reserve, application.claim = claim.reserve, claim.key.name
-    try:
-        return await admit(replica, application, locate)
-    except _Begun as begun:
-        return begun.ticket
-    except (ApiError, Refusal) as error:
-        if not (isinstance(error, ApiError) and error.code == "idempotency_key_reused"):
-            try:
-                await claim.look()  # its twin may be what was in the way
-            except _Begun as begun:
-                return begun.ticket
-            await claim.give_up()
-        raise
+class KeyReused(ApiError):
+    def __init__(self, what: str) -> None:
+        super().__init__("idempotency_key_reused", f"This Idempotency-Key was used for {what}.")
 
 
-class _Claim:
-    def __init__(self, replica: Replica, caller: Caller, key: str, create: Create) -> None:
-        self._replica, self._tenant = replica, caller.tenant
-        name = blake2b(repr((caller.user, key)).encode(), digest_size=16).hexdigest()
-        self.key = Key(caller.tenant, f"idempotency-{name}")
-        items = [[item.id, item.message and dump_message(item.message)] for item in create.items]
-        named = create.model, create.previous_response_id, create.conversation
-        self._digest = digest(named, items, create.options, create.store)
-        self._to_be_kept = create.store
-        self._stored: bytes | None = None
-        self._written: bytes | None = None
-        self._id: ids.Id | None = None
+class IdempotencyKey:
+    """One request's use of its key, over all the times that it is planned."""
 
-    async def look(self) -> None:
-        """Raise `_Begun` if the key has made a response."""
-        [self._stored] = await self._replica.store.read(self.key, [fields.CLAIM])
-        self._id = None
-        if self._stored is None:
-            return
-        request, response_id = unseal(self._stored)
-        id = ids.of_response(response_id)
-        link = await self._replica.ledger.link(self._tenant, id) if id else None
-        same = request == self._digest
-        if link is not None and not same:
-            raise _reused("another request")
+    def __init__(self, replica: Replica, request: TurnRequest, key: str) -> None:
+        self._ledger, self._tenant = replica.ledger, request.caller.tenant
+        self._claim = Claim(replica.store, replica.settings, request.caller, key)
+        self._request, self._to_be_stored = _digest(request), request.store
+        self._reserved: Id | None = None
+        """The id that this very request put into the claim."""
+
+    @property
+    def record(self) -> str:
+        return self._claim.key.name
+
+    async def response(self) -> Response | None:
+        """The response that the key names. None if the request has yet to make or find one."""
+        claim = self._claim
+        await claim.read()
+        if claim.id is None:
+            return None
+        if claim.request != self._request:
+            raise KeyReused("another request")
         # A response that is not stored leaves no trace, so its claim alone must stop a second run.
-        if same and not self._to_be_kept and self._stored != self._written:
-            raise _reused("a response with 'store': false, which cannot be given again")
-        if link is None:  # the request that claimed it was refused, or is not yet admitted
-            self._id = id if same else None
-        elif link.response.deleted:
-            raise _reused("a response that has been deleted")
-        else:
-            raise _Begun(Ticket(link.response))
+        if not self._to_be_stored and claim.id != self._reserved:
+            raise KeyReused("a response with 'store': false, which cannot be given again")
+        if (link := await self._ledger.link(self._tenant, claim.id)) is None:
+            await claim.check_revoked()
+            return None
+        if link.response.deleted:
+            raise KeyReused("a response that has been deleted")
+        return link.response
 
-    async def give_up(self) -> None:
-        """A refused request frees its key, where a twin cannot have taken the same id."""
-        if self._written is not None and not self._to_be_kept:
-            await self._replica.store.write(
-                self.key, Write({fields.CLAIM: self._written}, delete=[fields.CLAIM])
-            )
+    def id_in(self, conversation: str | None) -> Id | None:
+        """The id that all copies of the request take, if one fits a turn in this conversation."""
+        claim = self._claim
+        if claim.id is None or claim.revoked or conversation not in (None, claim.id.conversation):
+            return None
+        return claim.id
 
-    async def reserve(self, id: ids.Id, new_conversation: bool) -> ids.Id:
-        """Twins take one id, so that the store admits only one of them."""
-        if self._id is not None and (new_conversation or self._id.conversation == id.conversation):
-            return self._id
-        store, claim = self._replica.store, seal([self._digest, id.response])
-        write = Write(
-            expect={fields.CLAIM: self._stored or Expect.ABSENT},
-            put={fields.CLAIM: claim},
-            proof=fields.CLAIM,
-            keep_until=store.now() + min(_KEPT_SECONDS, self._replica.settings.retention_seconds),
-        )
-        if not await store.write(self.key, write):
+    async def reserve(self, id: Id) -> None:
+        if id != self._claim.id:
+            if not await self._claim.name(self._request, id):
+                raise Conflict
+            self._reserved = id
+
+    async def bind(self, response: Response) -> None:
+        if response.id != self._claim.id and not await self._claim.name_existing(self._request, response):
             raise Conflict
-        self._written = claim
-        return id
+
+    async def release(self) -> None:
+        """A refused request does not use up its key."""
+        is_mine = self._reserved is not None and self._claim.id == self._reserved
+        if is_mine and not await self._claim.release():
+            raise Conflict
 
 
-def _reused(what: str) -> ApiError:
-    return ApiError("idempotency_key_reused", f"This Idempotency-Key was used for {what}.")
+def _digest(request: TurnRequest) -> str:
+    target = request.target
+    previous = target.id if isinstance(target, AfterResponse) else None
+    conversation = target.id if isinstance(target, InConversation) else None
+    items = [[item.id, item.message and dump_message(item.message)] for item in request.items]
+    return digest((request.model, previous, conversation), items, request.options, request.store)

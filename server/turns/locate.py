@@ -1,90 +1,33 @@
-"""Which checkpoint a request continues. Nothing is chosen by time or by guess."""
+"""Which checkpoint a request continues. Nothing is chosen by time or by guess.
+
+Locating only reads. It finds the response that the request names, and then follows what approvers
+and deadlines have made of that since, so that a chat never forks from them by accident.
+"""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from rejoinder.engine import Caller
 
-from ..ledger.reader import Link
-from ..ledger.records import Conversation, Response
-from ..protocol import ids
-from ..protocol.errors import ApiError, quote
-from ..protocol.history import News, Round, clues, read_news, rest, rounds, unknown_call
-from ..protocol.output import Stored
-from ..protocol.parse import Create, Item, parse_items
-from ..protocol.pauses import Waiting
+from ..errors import ApiError, quote, unknown_call
+from ..ledger import ids
+from ..ledger.items import Item, from_listed
+from ..ledger.reader import Link, StoredConversation
+from ..ledger.records import Response
+from . import refusals
 from .follow import ended
-from .listing import Listing, head_of, resolved
+from .history import NewInput, Round, calls_in, clues, flat, read_input, rest, rounds
+from .listing import Listing, find_conversation, resolved
+from .pauses import requests_shown
+from .place import Place
 from .replica import Replica
-from .resent import before_retry, past_silence, walk
+from .request import Cause
+from .resent import shows
 
 _PATIENCE = 60
 """How long a request waits for a turn that is ahead of it on the same line."""
-
-
-@dataclass(slots=True)
-class Place:
-    """Where a request goes, and what it brings there."""
-
-    news: News
-    at: Link | None = None
-    """The response whose checkpoint it continues; None for a new run."""
-    seen: Response | None = None
-    """The last one that the chat has seen. It differs if others have continued it since."""
-    missed: list[Stored] = field(default_factory=list)
-    """What was said meanwhile."""
-    conversation: tuple[str, Conversation, bytes] | None = None
-    outside: bool = False
-    """It does not come from the chat, but from an approver, a withdrawal or a deadline."""
-    withdraw: str | None = None
-    dormant: dict[str, Waiting] = field(default_factory=dict)
-    """Requests of a turn that broke, which it no longer lists. Answering one resumes that turn."""
-
-    def request(self, call_id: str) -> Waiting | None:
-        return (self.at.response.request(call_id) if self.at else None) or self.dormant.get(call_id)
-
-
-def not_allowed(request: Waiting) -> ApiError:
-    message = (
-        f"This request must be answered by someone with the role {quote(str(request.to))}, "
-        "other than the user who began the turn."
-    )
-    return ApiError("not_allowed", message, param="input")
-
-
-def locked(running: Response) -> ApiError:
-    id = running.id.response
-    message = f"The conversation is busy with {id}. Wait for it to end."
-    return ApiError("conversation_locked", message, param="conversation", response_id=id)
-
-
-async def find_conversation(
-    replica: Replica, caller: Caller, given: str
-) -> tuple[str, Conversation, bytes]:
-    """Its name, itself and its stored form. Another user's is one that does not exist."""
-    name = ids.of_conversation(given)
-    found = await replica.ledger.conversation(caller.tenant, name) if name else None
-    if not name or not found or caller.user not in (None, found[0].owner):
-        message = f"Conversation {quote(given)} was not found. It may have expired."
-        raise ApiError("not_found", message, param="conversation")
-    return name, *found
-
-
-def _added(conversation: Conversation) -> list[Item]:
-    """The items that wait for a turn. Their ids are only for listing: they name no reply."""
-    removed = set(conversation.removed)
-    listed = [item for item in conversation.added if item["id"] not in removed]
-    items = parse_items(listed, param="items", max_items=sys.maxsize)
-    for item in items:
-        item.wire["id"], item.id = item.id, None
-    return items
-
-
-def _pending(link: Link | None) -> set[str]:
-    return {request.id for request in link.response.waiting} if link else set()
 
 
 class Locator:
@@ -92,86 +35,168 @@ class Locator:
         self._replica, self._ledger, self._caller = replica, replica.ledger, caller
         self._tenant = caller.tenant
 
-    async def locate(self, create: Create) -> Place:
-        history = rounds(create.items)
-        if create.conversation is not None:
-            return await self._by_conversation(create.conversation, history)
-        if create.previous_response_id is not None:
-            return await self._by_previous(create.previous_response_id, history)
-        return await self._by_history(history)
+    # The three ways in which a client names a place.
 
-    def _sees(self, link: Link) -> bool:
-        return link.response.visible_to(self._caller)
-
-    def _in_progress(self, response: Response) -> ApiError:
-        if not response.visible_to(self._caller):
-            return ApiError("response_in_progress", "Another turn is still running. Try again.")
-        id = response.id.response
-        message = f"Response {id} is still running. Wait for it to end, or cancel it."
-        return ApiError("response_in_progress", message, response_id=id)
-
-    async def _by_conversation(self, given: str, history: list[Round]) -> Place:
-        name, conversation, _ = found = await find_conversation(self._replica, self._caller, given)
-        head = await head_of(self._ledger, self._tenant, name, conversation)
+    async def by_conversation(self, given: str, history: list[Round]) -> Place:
+        conversation = await find_conversation(self._replica, self._caller, given)
+        listing = Listing(self._replica, conversation)
+        head = await listing.head()
         if head is not None and head.response.running:
-            raise locked(head.response)
+            raise refusals.locked(head.response)
         new = await self._unheard(history, head) if head else history
         if added := _added(conversation):
             # An answer that was added may have been given otherwise, or withdrawn, since.
-            last = await Listing(self._replica, self._tenant, name, conversation).last()
-            calls = {item.call_id for item in added if item.kind == "call"}
-            calls |= {request.id for request in last.waiting} if last else set()
+            calls = await listing.open_calls(added)
             added = [item for item in added if item.kind != "output" or item.call_id in calls]
-            new = rounds(added + _flat(new))
-        place = Place(await self._read(new, head), conversation=found)
+            new = rounds(added + flat(new))
+        place = Place(Cause.CHAT, await self._read(new, head), conversation=conversation)
         if head is None:
             return place
         await self._arrive(place, head, through_held=True)
         return await self._or_retried(place)
 
-    async def _by_previous(self, given: str, history: list[Round]) -> Place:
+    async def by_previous(self, given: str, history: list[Round]) -> Place:
         id = ids.of_response(given)
         link = await self._ledger.link(self._tenant, id) if id else None
         if link is not None and self._sees(link) and not link.response.deleted:
-            if link.response.running:
-                raise self._in_progress(link.response)
-            place = Place(await self._read(await self._unheard(history, link), link))
+            self._insist_ended(link.response)
+            place = Place(Cause.CHAT, await self._read(await self._unheard(history, link), link))
             await self._arrive(place, link)
             return place
         if link is not None and not self._sees(link):
             # An approver may name the customer's response, or a receipt, beside the answer.
             addressed = [link.response.request(str(item.call_id)) for item in history[-1].sent]
             if addressed and all(request and request.to for request in addressed):
-                return await self.by_call(read_news(history[-1:]))
+                return await self.by_call(read_input(history[-1:]))
         message = f"Previous response {quote(given)} was not found. It may have expired."
         raise ApiError("previous_response_not_found", message, param="previous_response_id")
 
-    async def _by_history(self, history: list[Round]) -> Place:
+    async def by_history(self, history: list[Round]) -> Place:
         for clue, start in clues(history):
-            link = await self._named_by(clue)
-            if link is not None and link.response.running and isinstance(clue, str):
-                link = await self._ended(link.response)
-            if link is None:
+            if place := await self._by_clue(history, clue, start):
+                return place
+        new = await self._read(history, None)
+        if not new.answers:
+            return Place(Cause.CHAT, new)
+        place = await self.by_call(new)
+        stray = next((id for id in new.answers if place.request(id) is None), None)
+        return await self.by_call(new, stray) if stray else place
+
+    async def _by_clue(self, history: list[Round], clue: ids.Id | str, start: int) -> Place | None:
+        """Where a history leads from an id in the reply before round `start`, if anywhere."""
+        resent, by_call_id = self._replica.resent, isinstance(clue, str)
+        if (link := await self._named_by(clue)) is None:
+            return None
+        if link.response.running and by_call_id:
+            link = await self._ended(link.response)
+        self._insist_ended(link.response)
+        if by_call_id and start == len(history) - 1:
+            link = await resent.before_retry(link, history[-2], history[-1])
+        new = rest(history, start, _pending(link))
+        if (reached := await resent.walk(link, new[:-1])) is None:
+            return None
+        link, passed = reached
+        link, new[passed] = await resent.past_silence(link, new[passed])
+        place = Place(Cause.CHAT, await self._read(new[passed:], link))
+        await self._arrive(place, link, through_held=bool(place.input.answers))
+        last = history[-2]
+        if place.shown and place.seen and not shows(place.seen, last):
+            # The history ends with another reply than that: it was edited, or a reply was lost.
+            place.shown = set(place.shown).intersection(calls_in(last.reply))
+        return await self._or_retried(place, {item.call_id for item in last.reply})
+
+    async def by_call(self, new: NewInput, call_id: str | None = None) -> Place:
+        """The last response on its line in which a call (or the first answer's) is pending."""
+        call_id = call_id or next(iter(new.answers))
+        link = await self._ledger.of_call(self._tenant, call_id)
+        if link is not None and link.response.running:
+            link = await self._ended(link.response)
+        request = link.response.request(call_id) if link else None
+        if link is None or request is None or not (self._sees(link) or request.to):
+            raise unknown_call(call_id)
+        if not (self._sees(link) or request.answerable_by(self._caller)):
+            raise refusals.not_allowed(request)
+        approves = request.to is not None and not (new.messages and self._sees(link))
+        place = Place(Cause.APPROVER if approves else Cause.CHAT, new)
+        at = await self._arrive(place, link, through_held=True, calls={call_id, *new.answers})
+        # Of a deleted response, all that is left is to say which successor took its one place.
+        if not (at.response.can_go_on or at.spent):
+            raise unknown_call(call_id)
+        return place
+
+    # From the named response to the one that is continued.
+
+    async def _arrive(
+        self, place: Place, link: Link, *, through_held: bool = False, calls: set[str] | None = None
+    ) -> Link:
+        """Follow what approvers and deadlines have made of a response, up to the last.
+
+        With `through_held`, follow any sole successor. Never pass the one that settled the very
+        `calls` that are now answered: it is this request's twin, or its rival.
+        """
+        seen, calls = link.response, calls or set(place.input.answers)
+        last_seen_whole = None if seen.broken else seen
+        while (successor := link.successor) and calls.isdisjoint(successor.settles):
+            if not (successor.outside or (through_held and link.response.held)):
+                break
+            following = await self.next_ended(link)
+            if following is None or not (following.response.can_go_on or following.successor):
+                break
+            link = following
+            if successor.outside:
+                place.missed += link.said()
+            else:
+                seen, place.missed = link.response, []
+                # A sender who names an earlier response, and no conversation, has not seen this one.
+                if place.conversation is not None and not seen.broken:
+                    last_seen_whole = seen
+        place.at, place.seen = link, seen
+        if place.input.messages and link.response.waiting:
+            place.shown = await self._shown(last_seen_whole or seen)
+        if link.response.resumable:
+            await self._find_dormant(place, link.response)
+        return link
+
+    async def _shown(self, seen: Response) -> list[str]:
+        """The requests that a chat which has seen this response was last shown."""
+        # A broken response shows none, so the chat still looks at its own one before that.
+        skip = seen.broken
+        while skip:
+            if (parent := await self._ledger.parent(seen)) is None:
+                return []
+            named, seen = seen.previous == seen.parent and not seen.from_outside, parent.response
+            skip = seen.broken or (seen.from_outside and not named)
+        return requests_shown(seen, self._replica.answerer(seen.audience))
+
+    async def _find_dormant(self, place: Place, broken: Response) -> None:
+        for call_id in place.input.answers:
+            if broken.request(call_id) is not None:
                 continue
-            if link.response.running:
-                raise self._in_progress(link.response)
-            if isinstance(clue, str) and start == len(history) - 1:
-                link = await before_retry(self._ledger, link, history[-2], history[-1])
-            new = rest(history, start, _pending(link))
-            if (reached := await walk(self._ledger, link, new[:-1])) is None:
-                continue
-            link, passed = reached
-            link, new[passed] = await past_silence(self._ledger, link, new[passed])
-            place = Place(await self._read(new[passed:], link))
-            await self._arrive(place, link, through_held=bool(place.news.answers))
-            shown = {item.call_id for item in history[-2].reply}
-            return await self._or_retried(place, shown)
-        news = await self._read(history, None)
-        if not news.answers:
-            return Place(news)
-        place = await self.by_call(news)
-        stray = next((id for id in news.answers if place.request(id) is None), None)
-        return await self.by_call(news, stray) if stray else place
+            link = await self._ledger.of_call(self._tenant, call_id)
+            request = link.response.request(call_id) if link else None
+            if link is None or request is None or link.response.key != broken.key:
+                return
+            spent = link.successor is not None and call_id in link.successor.settles
+            if not spent and await self._ledger.descends(broken, link.response):
+                place.dormant[call_id] = request
+
+    async def _or_retried(self, place: Place, last_reply: Collection[str | None] = ()) -> Place:
+        """Answers that are not pending here may be a retry of those that led here.
+
+        If their calls are in the `last_reply` that was resent, they may begin a branch, too.
+        """
+        answers = place.input.answers
+        stray = [call_id for call_id in answers if place.request(call_id) is None]
+        if not stray or (len(stray) < len(answers) and stray[0] not in last_reply):
+            return place
+        retried = await self.by_call(place.input, stray[0])
+        assert place.at is not None and retried.at is not None
+        may_repeat = retried.at.spent or stray[0] in last_reply
+        if retried.at.response.key != place.at.response.key or not may_repeat:
+            raise unknown_call(stray[0])
+        return retried if retried.outside else replace(retried, conversation=place.conversation)
+
+    # Reading the request's items.
 
     async def _named_by(self, clue: ids.Id | str) -> Link | None:
         if isinstance(clue, str):
@@ -188,107 +213,50 @@ class Locator:
                 made = await self._named_by(clue)
                 if made is None or made.response.key != here.key:
                     continue
-                if made.response.by is None and not await self._ledger.descends(
-                    here, made.response
-                ):
+                earlier = made.response
+                if not (earlier.from_outside or await self._ledger.descends(here, earlier)):
                     continue
             return rest(history, start, pending)
         return history
 
-    async def _read(self, new: list[Round], link: Link | None) -> News:
+    async def _read(self, new: list[Round], link: Link | None) -> NewInput:
         if any(item.kind == "reference" for each in new for item in each.reply):
-            new = rounds(await resolved(self._replica, self._caller, _flat(new)))
-        return read_news(new, _pending(link))
+            new = rounds(await resolved(self._replica, self._caller, flat(new)))
+        return read_input(new, _pending(link))
 
-    async def _or_retried(self, place: Place, shown: Collection[str | None] = ()) -> Place:
-        """Answers that are not pending here may be a retry of those that led here.
+    # Turns that still run.
 
-        If their calls are `shown` in the last resent reply, they may begin a branch, too.
-        """
-        answers = place.news.answers
-        stray = [call_id for call_id in answers if place.request(call_id) is None]
-        if not stray or (len(stray) < len(answers) and stray[0] not in shown):
-            return place
-        retried = await self.by_call(place.news, stray[0])
-        assert place.at is not None and retried.at is not None
-        asked = retried.at.response
-        may_repeat = (asked.held and retried.at.successor) or stray[0] in shown
-        if asked.key != place.at.response.key or not may_repeat:
-            raise unknown_call(stray[0])
-        if not retried.outside:
-            retried.conversation = place.conversation
-        return retried
-
-    async def by_call(self, news: News, call_id: str | None = None) -> Place:
-        """The last response on its line in which a call (or the first answer's) is pending."""
-        call_id = call_id or next(iter(news.answers))
-        link = await self._ledger.of_call(self._tenant, call_id)
-        if link is not None and link.response.running:
-            link = await self._ended(link.response)
-        request = link.response.request(call_id) if link else None
-        if link is None or request is None or not (self._sees(link) or request.to):
-            raise unknown_call(call_id)
-        if not (self._sees(link) or request.answerable_by(self._caller)):
-            raise not_allowed(request)
-        place = Place(
-            news, outside=request.to is not None and not (news.messages and self._sees(link))
-        )
-        await self._arrive(place, link, through_held=True, calls={call_id, *news.answers})
-        assert place.at is not None
-        # Of a deleted response, all that is left is to say which successor took its one place.
-        at = place.at.response
-        goes_on = at.in_conversation and request.to is not None  # as its conversation does
-        if at.deleted and not (goes_on or (at.held and place.at.successor)):
-            raise unknown_call(call_id)
-        return place
-
-    async def _arrive(
-        self, place: Place, link: Link, *, through_held: bool = False, calls: set[str] | None = None
-    ) -> None:
-        """Follow what approvers and deadlines have made of a response, up to the last.
-
-        With `through_held`, follow any sole successor. Never pass the one that settled the very
-        `calls` that are now answered: it is this request's twin, or its rival.
-        """
-        place.seen, calls = link.response, calls or set(place.news.answers)
-        while (successor := link.successor) and calls.isdisjoint(successor.settles):
-            if not (successor.outside or (through_held and link.response.held)):
-                break
-            id = link.response.id.sibling(successor.id)
-            following = await ended(self._replica, self._tenant, id, _PATIENCE)
-            if following is None or (
-                following.response.deleted
-                and not following.successor
-                and not following.response.in_conversation
-            ):
-                break
-            if following.response.running:
-                raise self._in_progress(following.response)
-            link = following
-            if successor.outside:
-                place.missed += link.response.said()
-            else:
-                place.seen, place.missed = link.response, []
-        place.at = link
-        if link.response.broken:
-            await self._find_dormant(place, link.response)
-
-    async def _find_dormant(self, place: Place, broken: Response) -> None:
-        for call_id in place.news.answers:
-            link = await self._ledger.of_call(self._tenant, call_id)
-            request = link.response.request(call_id) if link else None
-            if link is None or request is None or link.response.key != broken.key:
-                return
-            spent = link.successor is not None and call_id in link.successor.settles
-            if not spent and await self._ledger.descends(broken, link.response):
-                place.dormant[call_id] = request
+    async def next_ended(self, link: Link) -> Link | None:
+        """A response's first successor, once that has ended."""
+        following = await self._ledger.next(link)
+        if following is not None and following.response.running:
+            following = await ended(self._replica, self._tenant, following.response.id, _PATIENCE)
+            if following is not None:
+                self._insist_ended(following.response)
+        return following
 
     async def _ended(self, response: Response) -> Link:
         link = await ended(self._replica, self._tenant, response.id, _PATIENCE)
         if link is None or link.response.running:
-            raise self._in_progress(response)
+            raise refusals.in_progress(response, self._caller)
         return link
 
+    def _insist_ended(self, response: Response) -> None:
+        if response.running:
+            raise refusals.in_progress(response, self._caller)
 
-def _flat(history: list[Round]) -> list[Item]:
-    return [item for each in history for item in each.sent + each.reply]
+    def _sees(self, link: Link) -> bool:
+        return link.response.visible_to(self._caller)
+
+
+def _added(conversation: StoredConversation) -> list[Item]:
+    """The items that wait for a turn. Their ids are only for listing: they name no reply."""
+    removed = set(conversation.value.removed)
+    items = [from_listed(item) for item in conversation.value.added if item["id"] not in removed]
+    for item in items:
+        item.listed["id"], item.id = item.id, None
+    return items
+
+
+def _pending(link: Link | None) -> set[str]:
+    return {request.id for request in link.response.waiting} if link else set()

@@ -1,4 +1,4 @@
-"""What a response keeps of its run's events: its output, its usage and its trace."""
+"""What a response keeps of its run's events: its timeline, its usage and its trace."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from rejoinder.engine import (
     UsageEvent,
 )
 
-from ..ledger.records import Response
-from ..protocol.output import Output, mend
+from ..ledger.items import mend
+from ..ledger.records import Response, usage_of, usage_row
+from .timeline import Encoder, Timeline
 
 _MOST_TRACE_ROWS = 10_000
 _TRACE_FIELDS = {
@@ -45,9 +46,9 @@ def render_trace(response: Response, rows: list[list[Any]]) -> list[dict[str, An
 
 
 class Recorder:
-    def __init__(self, response: Response, clock: Callable[[], float]) -> None:
+    def __init__(self, response: Response, encoder: Encoder | None, clock: Callable[[], float]) -> None:
         self._response, self._clock = response, clock
-        self.output = Output(response.id, logged=response.logged)
+        self.timeline = Timeline(encoder)
         self.usage: Usage | None = None
         self.trace: list[list[Any]] = []
         self.truncated = False
@@ -65,13 +66,13 @@ class Recorder:
     def record(self, event: Event) -> None:
         match event:
             case DeltaEvent():
-                self.output.write(event.address, event.text, event.author, event.quiet)
+                self.timeline.write(event.address, event.text, event.author, event.quiet)
             case CallEvent():
                 self.note("call", event.path, event.address, event.phase)
             case MessageEvent(message=message):
                 whole = message is not None and not message.truncated
                 keep = not event.retried
-                self.output.end(event.address, event.author, event.quiet, whole=whole, keep=keep)
+                self.timeline.end(event.address, event.author, event.quiet, whole=whole, keep=keep)
                 if message is not None and not event.quiet:
                     self.truncated = message.truncated
             case StepEvent():
@@ -79,7 +80,7 @@ class Recorder:
                 self.note("step", event.path, event.address, event.phase, event.name)
             case NoteEvent():
                 agent = event.path.rpartition("/")[2]
-                self.output.add({"type": "reasoning", "agent": agent, "text": mend(event.text)})
+                self.timeline.add({"type": "reasoning", "agent": agent, "text": mend(event.text)})
             case UsageEvent():
                 self.usage = event.usage if self.usage is None else self.usage + event.usage
             case RequestEvent(pending=pending):
@@ -123,12 +124,12 @@ class Recorder:
     def progress(self) -> dict[str, Any]:
         """What is new since the last call, for a commit."""
         progress: dict[str, Any] = {}
-        if (output := self.output.progress()) is not None:
+        if (output := self.timeline.progress()) is not None:
             progress.update(output=output, truncated=self.truncated)
         if len(self.trace) > self._saved_rows:
             progress["trace"], self._saved_rows = self.trace[self._saved_rows :], len(self.trace)
-        if self.usage is not self._saved_usage:
-            progress["usage"], self._saved_usage = self.usage_row(), self.usage
+        if self.usage is not None and self.usage is not self._saved_usage:
+            progress["usage"], self._saved_usage = usage_row(self.usage), self.usage
         if self.failure is not None:
             progress["failure"] = self.failure
         return progress
@@ -139,10 +140,8 @@ class Recorder:
             self.truncated = commit.get("truncated", self.truncated)
             self.failure = commit.get("failure", self.failure)
             if "usage" in commit:
-                self.usage = Usage(*commit["usage"][: len(Usage.__slots__)])
+                self.usage = usage_of(commit["usage"])
         self.asked = [row[4] for row in self.trace if row[0] == "request"]
+        self.settled = [row[4] for row in self.trace if row[0] == "answer"]
         self._saved_rows, self._saved_usage = len(self.trace), self.usage
-        self.output.recover([commit["output"] for commit in commits if "output" in commit], cursor)
-
-    def usage_row(self) -> list[int] | None:
-        return None if self.usage is None else [getattr(self.usage, n) for n in Usage.__slots__]
+        self.timeline.recover(commits, cursor)

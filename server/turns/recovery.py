@@ -8,122 +8,78 @@ from rejoinder.engine import (
     Checkpoint,
     CheckpointUnreadable,
     PublicError,
-    Transcript,
     Workflow,
     WorkflowChanged,
 )
-from rejoinder.engine.host import apply_changes, assemble, checked, rows_of
+from rejoinder.engine.host import LaterFormat, rows_of
 
-from ..ledger import fields, hints
-from ..ledger.checkpoints import read_messages
-from ..ledger.reader import Unfinished
-from ..ledger.records import Lease, Response, dump, load
-from ..protocol.errors import ApiError
-from ..protocol.ids import Id
-from ..stores import Expect, Hint, Key, Write
+from ..errors import ApiError
+from ..ledger.checkpoints import Base, at_last_commit
+from ..ledger.reader import Link, Unfinished
+from ..ledger.records import Response
 from .ending import interrupted
 from .follow import ended
-from .lease import Fence
+from .replay import new_run
 from .replica import Replica, log
-from .runs import new_run
+from .states import Phase
 from .turn import Turn
 
 _ATTEMPTS_WITH_PROGRESS = 10
 """A turn that finishes a step between crashes gets `max_attempts` this many times over."""
 
 
-def is_orphan(replica: Replica, lease: Lease) -> bool:
-    """Whether a turn that does not run in this process is free to be taken."""
-    if lease.owner is None or lease.until <= replica.store.now():
-        return True
-    return not replica.store.shared and lease.owner != replica.name  # an earlier process's
-
-
-async def read_unfinished(
-    replica: Replica, tenant: str, id: Id
-) -> tuple[Unfinished | None, CheckpointUnreadable | None]:
-    """A running turn. If its commits are damaged, enough of it to end it, and the damage."""
-    try:
-        return await replica.ledger.unfinished(tenant, id), None
-    except CheckpointUnreadable as damage:
-        names = [fields.RESPONSE + id.own, fields.LEASE + id.own]
-        response, stored = await replica.store.read(Key(tenant, id.conversation), names)
-        if response is None or stored is None:
-            return None, None
-        running, lease = Response.load(tenant, id, response), load(Lease, stored)
-        return Unfinished(running, lease, stored, [], False), damage
-
-
-async def take_over(
-    replica: Replica, unfinished: Unfinished, damage: CheckpointUnreadable | None = None
-) -> bool:
-    """Go on with a turn from its last commit. False if it is not this replica's to take."""
-    response, lease, parent = unfinished.response, unfinished.lease, None
+async def take_over(replica: Replica, unfinished: Unfinished) -> bool:
+    """Go on with a turn from its last commit. False if only another replica can."""
+    response, error = unfinished.response, None
+    if response.logged and response.wire not in replica.wires:
+        return False
+    parent: Link | None = None
     try:
         parent = await _parent(replica, response)
-        if damage is not None:
-            raise damage
-        explicit = response.in_conversation and await replica.ledger.conversation(
-            response.tenant, response.id.conversation
-        )
-        base = await replica.checkpoints.load(parent, explicit[0].hidden if explicit else ())
-        checkpoint = _at_last_commit(base, unfinished)
-    except CheckpointUnreadable as unreadable:
+        if unfinished.damage is not None:
+            raise unfinished.damage
+        base = await replica.checkpoints.base(response, parent)
+        checkpoint = at_last_commit(base.checkpoint, unfinished)
+    except LaterFormat:
+        return False
+    except CheckpointUnreadable as damage:
         # Its own response can still be ended; continuing that will say that it is damaged.
-        base, checkpoint, damage = Checkpoint(), Checkpoint(), unreadable
-        response = replace(response, lost=True)
-    error = damage or (None if unfinished.cancelled else _given_up(replica, unfinished))
-    doomed = error is not None or unfinished.cancelled
-    if (workflow := _served(replica, response, checkpoint)) is None:
-        if not doomed:
-            return False
-        workflow = next(iter(replica.catalog))  # ending a turn runs none of its code
-
-    crashed, until = lease.owner is not None, replica.store.now() + replica.settings.lease_seconds
-    mine = replace(lease, owner=replica.name, until=until, writes=lease.writes + 1)
-    name, stored = fields.LEASE + response.id.own, dump(mine)
-    claim = Write({name: unfinished.stored_lease}, {name: stored}, proof=name)
-    claim.hints = [hints.turn(response, until)]
-    if (replica.draining and not doomed) or response.id in replica.turns:
+        base, checkpoint = Base(parent.response if parent else None), Checkpoint()
+        response, error = replace(response, lost=True), damage
+    failure = error or (None if unfinished.cancelled else _given_up(replica, unfinished))
+    must_end = failure is not None or unfinished.cancelled
+    workflow = _served(replica, response, checkpoint)
+    if workflow is None and not must_end:
+        return False
+    if (replica.draining and not must_end) or response.id in replica.turns:
         return True
-    if not await replica.store.write(response.key, claim):
+    if (fence := await replica.leases.claim(response, unfinished)) is None:
         return True
 
-    run = new_run(replica, response, workflow, checkpoint, response.audience)
+    run = new_run(replica, response, workflow or replica.stand_in, base, response.audience, checkpoint)
     traceparent = next((commit.get("traceparent") for commit in unfinished.commits), None)
-    turn = Turn(replica, response, run, parent, base, traceparent)
-    turn.recorder.recover(unfinished.commits, lease.cursor)
+    turn = Turn(replica, response, run, base, traceparent, Phase.CLAIMED)
+    turn.recorder.recover(unfinished.commits, unfinished.lease.cursor)
     # The attempt is counted by the turn's first write. A store that applies claims but cannot
     # confirm them would otherwise use up all attempts with nothing having run.
-    fence = Fence(replica, response, taken=(mine, stored))
+    crashed = unfinished.lease.owner is not None
     fence.attempt += crashed
     about = {"response_id": response.id.response, "tenant": response.tenant}
-    if error is not None:
-        log.error("A turn cannot be taken up again: %s", error, extra=about)
-    elif crashed and not doomed:
+    if failure is not None:
+        log.error("A turn cannot be taken up again: %s", failure, extra=about)
+    elif crashed and not must_end:
         replica.metrics.takeover(response.agent)
         turn.recorder.note("attempt", response.agent, "", fence.attempt)
         log.warning("Took over a turn whose process had died or frozen.", extra=about)
-    doom = interrupted(checkpoint, parent, error) if doomed else None
-    turn.start(fence, doom=doom)
+    turn.start(fence, verdict=interrupted(checkpoint, base.parent, failure) if must_end else None)
     return True
 
 
-async def _parent(replica: Replica, response: Response) -> Response | None:
-    if response.parent is None:
-        return None
-    link = await replica.ledger.link(response.tenant, response.id.sibling(response.parent))
-    if link is None:
+async def _parent(replica: Replica, response: Response) -> Link | None:
+    link = await replica.ledger.parent(response)
+    if link is None and response.parent is not None:
         raise CheckpointUnreadable("The response that this one continues is missing.")
-    return link.response
-
-
-def _at_last_commit(base: Checkpoint, unfinished: Unfinished) -> Checkpoint:
-    rows, messages = dict(rows_of(base)), list(base.transcript)
-    for commit in unfinished.commits:
-        apply_changes(rows, commit.get("journal", {}))
-        messages += read_messages(commit.get("messages", ()), len(messages))
-    return assemble(checked(rows), Transcript(messages))
+    return link
 
 
 def _served(replica: Replica, response: Response, checkpoint: Checkpoint) -> Workflow | None:
@@ -139,8 +95,7 @@ def _served(replica: Replica, response: Response, checkpoint: Checkpoint) -> Wor
 
 def _given_up(replica: Replica, unfinished: Unfinished) -> PublicError | None:
     lease, most = unfinished.lease, replica.settings.max_attempts
-    rows = (row for commit in unfinished.commits for row in commit.get("trace", ()))
-    deaths = max(lease.attempt, 1 + sum(row[0] == "attempt" for row in rows))
+    deaths = max(lease.attempt, 1 + sum(row[0] == "attempt" for row in unfinished.trace()))
     if lease.owner is None or (lease.attempt < most and deaths < most * _ATTEMPTS_WITH_PROGRESS):
         return None
     return PublicError(
@@ -151,31 +106,29 @@ def _given_up(replica: Replica, unfinished: Unfinished) -> PublicError | None:
 
 async def order_to_stop(replica: Replica, response: Response) -> None:
     """Set a flag that guards the owner's every write, and so every step; then tell the owner."""
-    own, store = response.id.own, replica.store
-    flag = Write({fields.LEASE + own: Expect.PRESENT}, {fields.CANCEL + own: fields.FLAG})
-    flag.proof = fields.CANCEL + own  # whoever set it, it is set
-    if not await store.write(response.key, flag):
+    leases = replica.leases
+    if not await leases.flag_cancel(response):
         return
     if (turn := replica.turns.get(response.id)) is not None:
         turn.cancel()
     elif unfinished := await replica.ledger.unfinished(response.tenant, response.id):
         owner = unfinished.lease.owner
-        if owner is None or owner == replica.name or is_orphan(replica, unfinished.lease):
+        if owner is None or owner == replica.name or leases.is_orphan(unfinished.lease):
             await take_over(replica, unfinished)
         else:
-            index, lapses = fields.cancels(owner), store.now() + replica.settings.lease_seconds
-            clear = hints.cancel_expiry(index, lapses)
-            await store.hint([Hint(index, response.id.response, lapses), clear])
+            await leases.order_to_stop(owner, response)
 
 
 async def cancel(replica: Replica, response: Response) -> Response:
     """Stop a response wherever it runs, and return it as it ended."""
     if not response.running:
         return response
+    turn = replica.turns.get(response.id)
     await order_to_stop(replica, response)
     link = await ended(replica, response.tenant, response.id, replica.settings.lease_seconds + 5)
-    if link is None:
-        return replace(response, status="cancelled")  # it was not to be stored
+    if link is None:  # it was not to be stored, so only its turn has what it said
+        said = turn.response if turn else response
+        return replace(said, status="cancelled") if said.running else said
     if link.response.running:
         raise ApiError(
             "unavailable", "The response is marked to be cancelled, but has not stopped yet."

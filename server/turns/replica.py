@@ -5,25 +5,46 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Coroutine, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine, Mapping
+from typing import Any, Protocol
 
-from rejoinder.engine import Caller
+from rejoinder.engine import Caller, Workflow
 from rejoinder.engine.host import Catalog
 
-from ..auth import Auth
+from ..ledger import ids
 from ..ledger.checkpoints import Checkpoints
+from ..ledger.janitor import Janitor
+from ..ledger.leases import Leases
+from ..ledger.quotas import Quotas
 from ..ledger.reader import Ledger
 from ..ledger.records import Response
-from ..protocol import ids
 from ..settings import Settings
 from ..stores import Hint, Store
 from ..telemetry.metrics import Metrics
-
-if TYPE_CHECKING:
-    from .turn import Turn
+from .recorder import Recorder
+from .resent import Resent
+from .timeline import Encoder, Wire
 
 log = logging.getLogger("rejoinder")
+
+
+class Access(Protocol):
+    """What turns need to know of authentication."""
+
+    enabled: bool
+
+    def may_use(self, caller: Caller, agent_name: str) -> bool: ...
+
+
+class LocalTurn(Protocol):
+    """A turn that runs in this process, as other parts of the process see it."""
+
+    response: Response
+    recorder: Recorder
+    settled: asyncio.Event
+
+    def cancel(self) -> None: ...
+    def hand_over(self) -> None: ...
 
 
 class Replica:
@@ -31,30 +52,38 @@ class Replica:
         self,
         settings: Settings,
         catalog: Catalog,
-        auth: Auth,
+        access: Access,
+        wires: Mapping[str, Wire],
         metrics: Metrics,
         store: Store,
         deps: Any,
     ) -> None:
-        self.settings, self.catalog, self.auth, self.metrics = settings, catalog, auth, metrics
-        self.store, self.deps = store, deps
+        self.settings, self.catalog, self.access, self.wires = settings, catalog, access, wires
+        self.metrics, self.store, self.deps = metrics, store, deps
         self.name = ids.mint()
+        self.started_at = int(store.now())
+
         self.ledger = Ledger(store)
         self.checkpoints = Checkpoints(store)
-        self.turns: dict[ids.Id, Turn] = {}
+        self.janitor = Janitor(store, settings)
+        self.leases = Leases(store, settings, self.janitor, self.name)
+        self.quotas = Quotas(store)
+        self.resent = Resent(self.ledger)
+
+        self.turns: dict[ids.Id, LocalTurn] = {}
         self.background_turns = 0
         self.streams = 0
         self.clients = 0
         """The requests that are being served."""
-        self.started_at = int(store.now())
+
+        # The three steps of shutting down.
         self.draining = False
         """It takes no new turns."""
         self.leaving = False
         """It hands over every turn that it has, or still gets."""
         self.closing = False
         """It has no turns left, and its clients must go elsewhere."""
-        self.stale: dict[str, set[str]] = {}
-        """Index entries that are no longer needed, which the sweeper removes in batches."""
+
         self.declined: dict[str, float] = {}
         """What is due but cannot be served here, and when to look at each again."""
         self.refused: deque[Response] = deque()
@@ -63,11 +92,18 @@ class Replica:
 
     def answerer(self, caller: Caller) -> Caller | None:
         """A caller as requests know it: None, if there is only one and it may answer them all."""
-        return caller if self.auth.enabled else None
+        return caller if self.access.enabled else None
 
-    def discard(self, hints: Iterable[Hint]) -> None:
-        for hint in hints:
-            self.stale.setdefault(hint.index, set()).add(hint.member)
+    def served_to(self, caller: Caller) -> list[Workflow]:
+        return [agent for agent in self.catalog if self.access.may_use(caller, agent.name)]
+
+    @property
+    def stand_in(self) -> Workflow:
+        """For a run that only ends the turns of an agent that is not served. None of it is run."""
+        return next(iter(self.catalog))
+
+    def encoder_for(self, response: Response) -> Encoder | None:
+        return self.wires[response.wire].encoder(response.id) if response.logged else None
 
     def decline(self, entry: Hint, seconds: float = 60) -> None:
         self.declined[entry.member] = self.store.now() + seconds

@@ -1,155 +1,153 @@
-"""Following a resent history past its last id of ours, through the turns that came after it."""
+"""Following a resent history past its last id of ours, through the turns that came after it.
+
+Many clients resend only text. From the last response that they do name, each later round of their
+history leads to the child that the same input made. If that input made several, because the user
+regenerated, the resent reply says which one they kept.
+"""
 
 from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate
 
-from ..ledger import fields
+from ..ledger.ids import Id
 from ..ledger.reader import Ledger, Link
-from ..ledger.records import Response, Successor, dump, load
-from ..protocol.history import Round, digest, sent_digest
-from ..protocol.ids import Id
-from ..stores import Expect, Store, Write
-
-NOTHING = sent_digest(())
-"""The digest of an empty input."""
+from ..ledger.records import Response
+from ..ledger.sealing import digest
+from .history import NOTHING, Round, sent_digest
 
 _MOST_SEAMS = 16
 _MOST_SHORTCUTS = 8192
-_shortcuts: OrderedDict[str, Id] = OrderedDict()
-"""Where recent walks ended, by a digest of their start and of all that they passed.
-
-A client that resends no ids would otherwise cost a few reads for every turn that it has had.
-"""
 
 
-async def walk(ledger: Ledger, link: Link, turns: Sequence[Round]) -> tuple[Link, int] | None:
-    """The last response that these turns made of `link`, and how many of them led to it.
+class Resent:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._shortcuts: OrderedDict[str, Id] = OrderedDict()
+        """Where recent walks ended, by a digest of their start and of all that they passed.
 
-    A deleted response is passed through but never stopped at, so there may be none.
-    """
-    tenant, done = link.response.tenant, 0
-    sent = [sent_digest(turn.sent) for turn in turns]
-    steps = zip(sent, map(_heard, turns), strict=True)
-    names = list(accumulate(steps, digest, initial=link.response.id.response))
-    known = next((n for n in reversed(range(len(names))) if names[n] in _shortcuts), 0)
-    shortcut = await ledger.link(tenant, _shortcuts[names[known]]) if known else None
-    if shortcut is not None and not shortcut.response.deleted:
-        link, done = shortcut, known
-    reached = None if link.response.deleted else (link, done)
-    while done < len(turns):
-        start, turn = await past_silence(ledger, link, turns[done])
-        own = sent[done] if start is link else sent_digest(turn.sent)
-        if (child := await _child(ledger, start, own, turn)) is None:
-            break
-        link, done = child, done + 1
-        reached = reached if link.response.deleted else (link, done)
-    if reached is not None and reached[1] > known:
-        _shortcuts.pop(names[known], None)
-        _shortcuts[names[reached[1]]] = reached[0].response.id
-        if len(_shortcuts) > _MOST_SHORTCUTS:
-            _shortcuts.popitem(last=False)
-    return reached
+        A client that resends no ids would otherwise cost a few reads for each turn that it has had.
+        """
 
+    async def walk(self, link: Link, rounds: Sequence[Round]) -> tuple[Link, int] | None:
+        """The last response that these rounds made of `link`, and how many of them led to it.
 
-async def past_silence(ledger: Ledger, link: Link, turn: Round) -> tuple[Link, Round]:
-    """A response that broke or said nothing leaves no reply, so its input runs into the next."""
-    while link.response.held and link.successor is not None:
-        for n in _seams(turn):
-            child = await _child(ledger, link, sent_digest(turn.sent[:n]), Round(turn.sent[:n]))
-            if child is not None and (child.response.broken or not child.response.output):
-                link, turn = child, Round(turn.sent[n:], turn.reply)
+        A deleted response is passed through but never stopped at, so there may be none.
+        """
+        shortcuts, done = self._shortcuts, 0
+        sent = [sent_digest(each.sent) for each in rounds]
+        steps = zip(sent, map(_heard, rounds), strict=True)
+        names = list(accumulate(steps, digest, initial=link.response.id.response))
+        known = next((n for n in reversed(range(len(names))) if names[n] in shortcuts), 0)
+        if known:
+            shortcut = await self._ledger.link(link.response.tenant, shortcuts[names[known]])
+            if shortcut is not None and not shortcut.response.deleted:
+                link, done = shortcut, known
+        reached = None if link.response.deleted else (link, done)
+        while done < len(rounds):
+            start, current = await self.past_silence(link, rounds[done])
+            own = sent[done] if start is link else sent_digest(current.sent)
+            if (child := await self._child(start, own, current)) is None:
                 break
-        else:
-            break
-    return link, turn
+            link, done = child, done + 1
+            reached = reached if link.response.deleted else (link, done)
+        if reached is not None and reached[1] > known:
+            shortcuts.pop(names[known], None)
+            shortcuts[names[reached[1]]] = reached[0].response.id
+            if len(shortcuts) > _MOST_SHORTCUTS:
+                shortcuts.popitem(last=False)
+        return reached
 
+    async def past_silence(self, link: Link, current: Round) -> tuple[Link, Round]:
+        """A response that broke or said nothing leaves no reply, so its input runs into the next.
 
-def _seams(turn: Round) -> list[int]:
-    return [n for n, item in enumerate(turn.sent) if n and item.kind != "output"][:_MOST_SEAMS]
-
-
-async def before_retry(ledger: Ledger, link: Link, reply: Round, new: Round) -> Link:
-    """A call id leads past the reply that showed it, if this very request has been sent before."""
-    made = link.response
-    ends = [len(new.sent), *(_seams(new) if made.broken else ())]
-    sent = {sent_digest(new.sent[:n]) for n in ends}
-    while made.previous is not None and not _shows(made, reply):
-        seen = await ledger.link(made.tenant, made.id.sibling(made.previous))
-        parent = await ledger.link(made.tenant, made.id.sibling(str(made.parent)))
-        if seen is None or parent is None or parent.successor is None:
-            break
-        if parent.successor.sent in sent and _shows(seen.response, reply):
-            return seen
-        if parent.successor.sent != NOTHING:  # only a resumed failure lies between
-            break
-        made = parent.response
-    return link
-
-
-def _shows(response: Response, turn: Round) -> bool:
-    calls = {item["call_id"] for item in response.output if "call_id" in item}
-    heard = {item.call_id for item in turn.reply if item.call_id}
-    return calls == heard and _said(response) == _heard(turn)
-
-
-def branch_field(parent: str, sent: str) -> str:
-    return f"{fields.BRANCH}{parent}:{sent}"
-
-
-async def note_spelling(store: Store, parent: Response, successor: Successor, sent: str) -> None:
-    """A retry that was spelt otherwise may be the one that its client keeps and resends."""
-    write = Write(
-        expect={fields.RESPONSE + parent.id.own: Expect.PRESENT},
-        put={branch_field(parent.id.own, sent): dump(replace(successor, sent=sent))},
-    )
-    await store.write(parent.key, write)
-
-
-async def later_child(ledger: Ledger, parent: Response, sent: str) -> Successor | None:
-    """The last response that this input made of `parent`, other than its first successor."""
-    name = branch_field(parent.id.own, sent)
-    stored = await ledger.field(parent.tenant, parent.id.conversation, name)
-    return load(Successor, stored) if stored else None
-
-
-async def _child(ledger: Ledger, link: Link, sent: str, turn: Round) -> Link | None:
-    """The response that this input made of `link`, or of what others have since made of it."""
-    while (first := link.successor) is not None:
-        children = []
-        for made in (await later_child(ledger, link.response, sent), first):
-            child = await _follow(ledger, link, made) if made and made.sent == sent else None
-            # What a client resends of a response that broke may be the one that resumed it.
-            while child and child.response.broken and child.successor:
-                if child.successor.sent != NOTHING or child.successor.outside:
+        Returns the last such response that the round's input begins with, and the round's rest.
+        """
+        while link.spent:
+            for seam in _seams(current):
+                before = current.sent[:seam]
+                child = await self._child(link, sent_digest(before), Round(before))
+                if child is not None and (child.response.broken or not child.response.output):
+                    link, current = child, Round(current.sent[seam:], current.reply)
                     break
-                child = await _follow(ledger, child, child.successor)
-            if child is not None and not child.response.running:
-                children.append(child)
-        if children:
-            # Regenerating makes several from one input; the reply says which one was kept.
-            heard = _heard(turn)
-            return min(children, key=lambda c: (_said(c.response) != heard, c.response.deleted))
-        following = await _follow(ledger, link, first) if first.outside else None
-        if following is None:
-            break
-        link = following
-    return None
+            else:
+                break
+        return link, current
+
+    async def before_retry(self, link: Link, last: Round, new: Round) -> Link:
+        """The response that the `last` round shows, if the `new` one has been sent to it before.
+
+        A call id leads to the last response that lists the call. For a retried request that is its
+        own result, which the client never got.
+        """
+        made = link.response
+        ends = [len(new.sent), *(_seams(new) if made.broken else ())]
+        sent = {sent_digest(new.sent[:n]) for n in ends}
+        while made.previous is not None and not shows(made, last):
+            seen = await self._ledger.sibling(made, made.previous)
+            parent = await self._ledger.parent(made)
+            if seen is None or parent is None or parent.successor is None:
+                break
+            if parent.successor.sent in sent and shows(seen.response, last):
+                return seen
+            if parent.successor.sent != NOTHING:  # only a resumed failure may lie between
+                break
+            made = parent.response
+        return link
+
+    async def _child(self, link: Link, sent: str, current: Round) -> Link | None:
+        """The response that this input made of `link`, or of what others have since made of it."""
+        while (first := link.successor) is not None:
+            if children := await self._children(link, sent, digest(_heard(current))):
+                heard = _heard(current)
+                return min(children, key=lambda c: (_said(c.response) != heard, c.response.deleted))
+            if not first.outside or (following := await self._ledger.next(link)) is None:
+                break
+            link = following
+        return None
+
+    async def _children(self, link: Link, sent: str, heard: str) -> list[Link]:
+        """Of the ended responses that this input made: the one with this reply, the last, the first."""
+        ledger, found = self._ledger, []
+        if later := await ledger.later_child(link.response, sent):
+            found.append(await ledger.child_that_said(link.response, sent, heard))
+        for successor in (later, link.successor):
+            if successor is not None and successor.sent == sent:
+                found.append(await self._or_its_resumption(await ledger.next(link, successor)))
+        return [child for child in found if child is not None and not child.response.running]
+
+    async def _or_its_resumption(self, link: Link | None) -> Link | None:
+        """What a client resends of a response that broke may be the one that resumed it."""
+        while link and link.response.broken and (successor := link.successor):
+            if successor.sent != NOTHING or successor.outside:
+                break
+            link = await self._ledger.next(link)
+        return link
 
 
-async def _follow(ledger: Ledger, link: Link, successor: Successor) -> Link | None:
-    return await ledger.link(link.response.tenant, link.response.id.sibling(successor.id))
+def shows(response: Response, resent: Round) -> bool:
+    """Whether the reply of a resent round is this response's."""
+    calls = {item["call_id"] for item in response.output if "call_id" in item}
+    heard = {item.call_id for item in resent.reply if item.call_id}
+    return calls == heard and _said(response) == _heard(resent)
+
+
+def reply_digest(response: Response) -> str:
+    return digest(_said(response))
+
+
+def _seams(current: Round) -> list[int]:
+    """Where, in a round's input, one request may have ended and the next begun."""
+    return [n for n, item in enumerate(current.sent) if n and item.kind != "output"][:_MOST_SEAMS]
 
 
 def _said(response: Response) -> str:
     return _joined([item.get("text", "") for item in response.output if item["type"] == "message"])
 
 
-def _heard(turn: Round) -> str:
-    return _joined([item.message.text for item in turn.reply if item.message is not None])
+def _heard(resent: Round) -> str:
+    return _joined([item.message.text for item in resent.reply if item.message is not None])
 
 
 def _joined(texts: list[str]) -> str:

@@ -1,7 +1,12 @@
 """One turn, running in this process, outside the task of any connection.
 
-Whatever the run does is gathered into the next fenced write, and nothing is shown before that
-write has succeeded. A turn that ends before it has any effect makes one write in all.
+Three things always hold:
+
+- Nothing reaches a client before the write that logs it has succeeded.
+- No step begins before all that led to it is stored, and while the lease may have lapsed.
+- Whatever happens during one write shares the next, so the store's own pace does the batching.
+
+states.py has the phases that a turn goes through.
 """
 
 from __future__ import annotations
@@ -9,34 +14,40 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 
-from rejoinder.engine import Checkpoint, DeltaEvent, Event, PublicError
-from rejoinder.engine.host import Refusal, Run, VersionMissing, dump_message, dumps, seal
+from rejoinder.engine import Caller, DeltaEvent, Event, PublicError
+from rejoinder.engine.host import Refusal, Run, VersionMissing
 
-from ..ledger import fields, hints
-from ..ledger.checkpoints import checkpoint_bytes
-from ..ledger.events import seal_events
-from ..ledger.records import Response
-from ..protocol.pauses import Waiting
-from ..stores import Append, LogEntry, StoreUnavailable, Write
+from ..ledger import fields, indexes
+from ..ledger.checkpoints import Base
+from ..ledger.items import OutputItem
+from ..ledger.leases import Conflict, Fence, LeaseLost
+from ..ledger.pending import PendingRequest
+from ..ledger.records import Deletions, Response
+from ..stores import StoreUnavailable
 from ..telemetry.logs import TURNS
 from ..telemetry.spans import TurnSpans, start_turn
-from . import quotas
-from .ending import Outcome, conclude, interrupted, public_text, still_waiting, too_large
+from . import limits
+from .ending import conclude, interrupted, public_text, still_waiting
+from .erasing import erase_after_turn
 from .feed import Feed
-from .lease import Conflict, Fence, LeaseLost
+from .progress import Progress
 from .recorder import Recorder
 from .replica import Replica, log
+from .states import Cancelled, Ended, Failed, Finished, HandedOver, Move, Outcome, Phase, after
 from .writer import Writer
 
 _ADMIT_AFTER = 0.025
 """How long a turn may run unadmitted while it has no step to take and nothing to show."""
 
+_NOT_STARTED = (Phase.PLANNED, Phase.CLAIMED)
+
 _turn_log = logging.getLogger(TURNS)
 
 
 class _HandOver(Exception):
-    pass
+    """Halts the run of a turn that is leaving."""
 
 
 class Turn:
@@ -45,12 +56,21 @@ class Turn:
         replica: Replica,
         response: Response,
         run: Run,
-        parent: Response | None,
-        base: Checkpoint,
+        base: Base,
         traceparent: str | None = None,
+        phase: Phase = Phase.PLANNED,
     ) -> None:
-        self.replica, self.response, self.run = replica, response, run
-        self.recorder = Recorder(response, replica.store.now)
+        self.replica, self.response, self.phase = replica, response, phase
+        self.recorder = Recorder(response, replica.encoder_for(response), replica.store.now)
+        self._run, self._base, self._traceparent = run, base, traceparent
+        self._deletions = base.deletions
+        self._fence: Fence
+        self._writer = Writer(self)
+        self._progress = Progress(run, self.recorder, base)
+        self._timer: asyncio.TimerHandle | None = None
+        run.emit, run.on_commit = self._on_event, self._commit
+
+        # What its client waits on.
         self.feed: Feed | None = None
         loop = asyncio.get_running_loop()
         self.admitted: asyncio.Future[Exception | None] = loop.create_future()
@@ -58,65 +78,75 @@ class Turn:
         self.settled = asyncio.Event()
         """It has ended, or there is no more point in waiting here."""
         self.outage: StoreUnavailable | None = None
-        self._parent, self._base, self._traceparent = parent, base, traceparent
-        self._fence: Fence
-        self._writer = Writer(self)
-        self._spans: TurnSpans | None = None
-        self._saved_messages = len(run.transcript)
-        self._saved_asks = 0
-        self._size = checkpoint_bytes(parent) if parent else 0
-        self._taken = self._leaving = self._spoken = False
-        self._timer: asyncio.TimerHandle | None = None
-        self._early: list[Event] | None = []
-        """The events from before its start."""
-        self._began = time.monotonic()
-        run.emit, run.on_commit = self._on_event, self._commit
 
-    def start(self, fence: Fence, *, queue: bool = False, doom: Outcome | None = None) -> None:
-        """Run it. With `queue`, only admit it, for any replica; with `doom`, only end it so.
+        # Telemetry.
+        self._began = time.monotonic()
+        self._awaits_first_delta = phase is Phase.PLANNED
+        self._spans: TurnSpans | None = None
+        self._before_spans: list[Event] = []
+
+    def open(self, caller: Caller, missed: Sequence[OutputItem]) -> None:
+        """Begin the timeline of a new turn, with what its chat has `missed`."""
+        response, timeline = self.response, self.recorder.timeline
+        self.recorder.answerer = caller.user, sorted(caller.roles)
+        timeline.create(response)
+        if missed or not response.background:
+            timeline.begin(response)
+        response.repeated = len(missed)
+        for item in missed:
+            timeline.add(item)
+
+    def start(self, fence: Fence, *, queue: bool = False, verdict: Ended | None = None) -> None:
+        """Run it. With `queue`, only admit it, for any replica; with a `verdict`, only end it so.
 
         The run's tasks have been made, and begin as soon as the caller awaits anything.
         """
-        replica, response, output = self.replica, self.response, self.recorder.output
-        self._fence, self._taken = fence, fence.admitted
-        fence.on_cancel, fence.on_outage = self.run.stop, self._on_outage
+        replica, response, timeline = self.replica, self.response, self.recorder.timeline
+        taken_over, self._fence = self.phase is Phase.CLAIMED, fence
+        self._move(Move.START)
+        fence.on_outage = self._on_outage
+        fence.watch(fields.CANCEL + response.id.own, None, self._on_cancel)
+        if response.parent is not None or response.in_conversation:
+            fence.watch(fields.DELETIONS, self._deletions.stored, self._on_deletion)
         if queue or replica.leaving:
             self.hand_over()
         else:
-            if doom is None and not output.begun:
-                output.begin(response.render() if response.logged else {})
-            self._spans = start_turn(
-                response.agent, response.id.response, response.tenant, self._traceparent
-            )
-        early, self._early = self._early or (), None
+            if verdict is None and not timeline.begun:
+                timeline.begin(response)
+            id = response.id.response
+            self._spans = start_turn(response.agent, id, response.tenant, self._traceparent)
         if self._spans is not None:
-            for event in early:
+            for event in self._before_spans:
                 self._spans.event(event)
-        # Twins under one Idempotency-Key have one id. Whichever is admitted takes the place.
+        # Copies of a request under one Idempotency-Key have one id. The admitted one takes the place.
         replica.turns.setdefault(response.id, self)
         replica.background_turns += response.background
-        replica.spawn(self._live(doom))
+        replica.spawn(self._live(verdict, taken_over))
 
     def cancel(self) -> None:
-        self.run.stop()
+        self._run.stop()
 
     def hand_over(self) -> None:
         """Stop here, commit what is finished, and let another replica go on at once."""
-        self._leaving = True
+        self._move(Move.HAND_OVER)
         self.halt(_HandOver())
+
+    def _move(self, move: Move) -> None:
+        self.phase = after(self.phase, move)
 
     # From its start to its end.
 
-    async def _live(self, doom: Outcome | None) -> None:
-        replica, response = self.replica, self.response
+    async def _live(self, verdict: Ended | None, taken_over: bool) -> None:
+        replica = self.replica
         replica.metrics.running_turns.inc()
         ended = "interrupted"
         try:
-            outcome = doom or await self._play()
+            outcome = verdict or await self._play(taken_over)
+            self._move(Move.STOP)
             if self._timer is not None:
                 self._timer.cancel()
             await self._writer.finish()
-            if outcome is None:
+            if isinstance(outcome, HandedOver):
                 await self.write(release=True)
             else:
                 ended = await self._end(outcome)
@@ -126,7 +156,7 @@ class Turn:
             self._admit(error)
             # Those at the start of an outage are the ones that may have reached the store.
             if not self._can_be_joined() and len(replica.refused) < replica.settings.max_turns:
-                replica.refused.append(response)
+                replica.refused.append(self.response)
         except LeaseLost:
             log.warning("The turn was taken over or deleted, and commits nothing more here.")
             self._admit(None)
@@ -135,77 +165,79 @@ class Turn:
             raise
         finally:
             self._leave(ended)
-            await self.run.close()
+            await self._run.close()
 
-    async def _play(self) -> Outcome | None:
-        """Run the workflow. None means that the turn goes on elsewhere."""
-        run, wait = self.run, 0 if self.response.background else _ADMIT_AFTER
-        if self._taken and not self._leaving:
+    async def _play(self, taken_over: bool) -> Outcome:
+        """Run the workflow until it is still."""
+        run, wait = self._run, 0 if self.response.background else _ADMIT_AFTER
+        if taken_over and self.phase is Phase.RUNNING:
             await self.write()  # before any of its code runs, so that a crash in that is counted
             wait = self.replica.settings.lease_seconds / 3
         try:
-            if self._leaving:
+            if self.phase is Phase.LEAVING:
                 raise _HandOver
             self._timer = asyncio.get_running_loop().call_later(wait, self._tick)
-            if self._taken:
+            if taken_over:
                 await run.restore()
                 run.accept({})
             result = await run.finish()
-            waiting = [Waiting.of(pending) for pending in result.pending]
-        except (_HandOver, VersionMissing) as error:
-            await run.close()
-            if isinstance(error, VersionMissing):
-                if not self._fence.admitted:
-                    raise
-                self.replica.decline(hints.turn(self.response, 0))
-            return None
+            waiting = [PendingRequest.of(pending) for pending in result.pending]
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             await run.close()
-            if self._writer.trouble is None:
-                cause = None if isinstance(error, Refusal) else error
-                log.error("The turn cannot go on: %s", type(error).__name__, exc_info=cause)
-            return interrupted(run.checkpoint(), self._parent, error)
+            return self._after_halt(error)
+        if run.stranded or result.status == "cancelled":  # not every paused call was replayed
+            known = {request.id for request in waiting}
+            older = still_waiting(self._base.parent, result.checkpoint)
+            waiting += [request for request in older if request.id not in known]
         if result.error is not None:
             log.error("The workflow failed.", exc_info=result.error)
-        if run.stranded or result.status == "cancelled":
-            known = {request.id for request in waiting}
-            waiting += [
-                r for r in still_waiting(self._parent, result.checkpoint) if r.id not in known
-            ]
-        failure = result.error
-        if failure is None and self.recorder.failure is not None:
-            failure = PublicError(self.recorder.failure)
-        return Outcome(result.checkpoint, waiting, result.status == "cancelled", failure)
+            return Failed(result.checkpoint, waiting, result.error)
+        if self.recorder.failure is not None:  # it failed before this replica took it over
+            return Failed(result.checkpoint, waiting, PublicError(self.recorder.failure))
+        return (Cancelled if result.status == "cancelled" else Finished)(result.checkpoint, waiting)
 
-    async def _end(self, outcome: Outcome) -> str:
-        replica, parent = self.replica, self._parent
-        response, write, events = conclude(
-            replica, self.response, self.recorder, outcome, parent, self._base
-        )
-        answers = self.recorder.take_answers()
-        await self._fence.finish(write)
-        await quotas.release_turn(replica, response)
+    def _after_halt(self, error: BaseException) -> Outcome:
+        if isinstance(error, _HandOver):
+            return HandedOver()
+        if isinstance(error, VersionMissing):
+            if not self._fence.admitted:
+                raise error
+            self.replica.decline(indexes.turn(self.response, 0))
+            return HandedOver()
+        if self._writer.trouble is None:
+            cause = None if isinstance(error, Refusal) else error
+            log.error("The turn cannot go on: %s", type(error).__name__, exc_info=cause)
+        return interrupted(self._run.checkpoint(), self._base.parent, error)
+
+    async def _end(self, outcome: Ended) -> str:
+        """Make the last write. Returns the word for the outcome in logs and metrics."""
+        replica, recorder = self.replica, self.recorder
+        end = conclude(replica, self.response, recorder, outcome, self._base)
+        response, answers = end.response, recorder.take_answers()
+        await self._fence.finish(end)
+        await limits.release_turn(replica, response)
         self.response = response
-        self._show(events, response.events, answers)
         if response.store:
             replica.checkpoints.committed(response, outcome.checkpoint)
-        if parent is not None and response.first_child:
-            for request in parent.waiting:
-                if request.tracked and not response.request(request.id):
-                    replica.discard(hints.request(parent, request, 0))
+        if end.parent is not None:
+            replica.janitor.after_turn(response, end.parent, recorder.settled)
+        if self._deletions.unerased:
+            await erase_after_turn(replica, response, outcome.checkpoint, self._deletions)
+        self._show(end.events, response.events, answers)
         ended = "paused" if response.waiting and not response.broken else response.status
         seconds = time.monotonic() - self._began
-        replica.metrics.turn_ended(response.agent, ended, seconds, self.recorder.usage)
+        replica.metrics.turn_ended(response.agent, ended, seconds, recorder.usage)
         content = {"content": response.output} if replica.settings.log_content else {}
         _turn_log.info("The turn ended.", extra={"outcome": ended, **content})
         return ended
 
     def _leave(self, ended: str) -> None:
         replica = self.replica
+        self._move(Move.LEAVE)
         if self._timer is not None:
             self._timer.cancel()
         self._writer.abandon()
-        self._fence.on_outage = None  # a cycle, which would leave the turn to the collector
+        self._fence.close()
         if replica.turns.get(self.response.id) is self:
             del replica.turns[self.response.id]
         replica.background_turns -= self.response.background
@@ -224,12 +256,13 @@ class Turn:
 
     def _can_be_joined(self) -> bool:
         """Whether the same request again would find this turn, rather than begin another."""
-        response, parent = self.response, self._parent
+        response, parent = self.response, self._base.parent
         continues_once = parent is not None and (parent.held or parent.broken)
-        return continues_once or response.claim is not None or response.by is not None
+        return continues_once or response.claim is not None or response.from_outside
 
     def _show(self, events: bytes, position: int, answers: list[dict[str, object]]) -> None:
         """Make known what has just been committed."""
+        self._move(Move.COMMIT)
         self.outage = None
         if not self.admitted.done():
             self.replica.turns[self.response.id] = self
@@ -244,25 +277,36 @@ class Turn:
         if self.feed is not None:
             self.feed.close()
 
+    # What its fence reports.
+
     def _on_outage(self, error: StoreUnavailable) -> None:
         self.outage = error
         self._release_client()
 
-    # What the run does.
+    async def _on_cancel(self, flag: bytes | None) -> None:
+        self.cancel()
+
+    async def _on_deletion(self, stored: bytes | None) -> None:
+        deletions = Deletions.load(stored)
+        if not deletions.closing:
+            self._run.hide(await self.replica.ledger.hidden(self.response, deletions))
+            self._deletions = deletions
+
+    # What its run does.
 
     def _on_event(self, event: Event) -> None:
-        recorder = self.recorder
-        recorder.record(event)
+        self.recorder.record(event)
+        started = self.phase not in _NOT_STARTED
         if type(event) is DeltaEvent:
-            if not (self._spoken or self._taken):
-                self._spoken = True
+            if self._awaits_first_delta:
+                self._awaits_first_delta = False
                 seconds = time.monotonic() - self._began
                 self.replica.metrics.first_delta(self.response.agent, seconds)
         elif self._spans is not None:
             self._spans.event(event)
-        elif self._early is not None:
-            self._early.append(event)
-        if self._early is None and recorder.output.has_events:
+        elif not started:
+            self._before_spans.append(event)
+        if started and self.recorder.timeline.has_events:
             self._writer.kick()
 
     def _tick(self) -> None:
@@ -271,75 +315,37 @@ class Turn:
         left = settings.max_turn_seconds - (time.monotonic() - self._began)
         if left <= 0:
             limit = f"{settings.max_turn_seconds:g} seconds (max_turn_seconds)"
-            self.run.stop(PublicError(f"This turn reached its limit of {limit}."))
+            self._run.stop(PublicError(f"This turn reached its limit of {limit}."))
         self._writer.kick()
         wait = min(settings.lease_seconds / 3, max(left, 0.1))
         self._timer = asyncio.get_running_loop().call_later(wait, self._tick)
 
     async def _commit(self) -> None:
         """Return once all that the run has done is stored, and the lease is good for a step."""
-        fence, writer = self._fence, self._writer
-        if self._leaving:  # it came between two phases of the run, when there was nothing to halt
+        phase, writer = self.phase, self._writer
+        if phase is Phase.LEAVING:  # it was told between two parts of the run, with nothing to halt
             raise _HandOver
-        if writer.busy or writer.trouble or self.run.journal.changed or not fence.admitted:
+        if phase is Phase.UNADMITTED or writer.busy or writer.trouble or self._run.changed:
             await writer.flush()
-        while not fence.fresh:
+        while not self._fence.fresh:
             await writer.flush()
 
     # What its writer calls.
 
     def halt(self, error: Exception) -> None:
-        self.run.scheduler.halt(error)
+        self._run.halt(error)
 
     def ends_now(self) -> bool:
-        scheduler = self.run.scheduler
-        return scheduler.over and not scheduler.strands  # a strand's clean-up may take any time
+        return self._run.ends_now
 
     async def write(self, *, release: bool = False) -> None:
-        replica, response, recorder = self.replica, self.response, self.recorder
-        own, fence, put = response.id.own, self._fence, {}
-        if commit := self._progress():
-            put[fields.commit(own, fence.commits)] = data = seal(commit)
-            fence.commits += 1
-            self._weigh(len(data))
-        # `notify` may bring an answer before this response has ended.
-        for call_id in recorder.asked[self._saved_asks :]:
-            put[fields.CALL + call_id[-24:]] = seal(own)
-        self._saved_asks = len(recorder.asked)
+        run, recorder, fence = self._run, self.recorder, self._fence
+        if run.errors and recorder.failure is None:
+            recorder.failure = public_text(run.errors[0], self.response)
         if recorder.steps:
             fence.attempt = 1  # it gets somewhere, so it is not what has killed its processes
-        write, events = Write(put=put), recorder.output.take()
-        position, answers = recorder.output.events, recorder.take_answers()
-        if events and response.store:
-            # A log that expired during a long silence would go on with its start missing.
-            kept = max(replica.settings.retention_seconds, replica.settings.max_turn_seconds)
-            entry = LogEntry(position, seal_events(events))
-            write.append = Append(own, entry, replica.store.now() + kept)
-        await fence.write(write, recorder.output.cursor(), release=release)
-        self._show(events, position, answers)
-
-    def _progress(self) -> dict[str, object]:
-        """All that is new since the last commit, and that another replica would need."""
-        run, recorder = self.run, self.recorder
-        if run.turns.errors and recorder.failure is None:
-            recorder.failure = public_text(run.turns.errors[0], self.response)
-        commit = recorder.progress()
-        if run.journal.changed:
-            commit["journal"] = run.journal.drain()
-        if len(run.transcript) > self._saved_messages:
-            commit["messages"] = [dump_message(m) for m in run.transcript[self._saved_messages :]]
-            self._saved_messages = len(run.transcript)
-        if self._traceparent and not self._fence.admitted:
-            commit["traceparent"] = self._traceparent[:128]
-        return commit
-
-    def _weigh(self, added: int) -> None:
-        """Commits overstate a checkpoint's growth, so it is measured when they pass the limit."""
-        limit = self.replica.settings.max_checkpoint_bytes
-        self._size += added
-        if self._size > limit:
-            new = self.run.transcript[len(self._base.transcript) :]
-            earlier = self._parent.size if self._parent else 0
-            self._size = earlier + len(dumps([self.run.journal.rows, [*map(dump_message, new)]]))
-            if self._size > limit:
-                self.run.stop(PublicError(too_large(limit)))
+        commit = self._progress.take(None if fence.admitted else self._traceparent)
+        position, answers = recorder.timeline.position, recorder.take_answers()
+        size = await fence.commit(commit, release=release)
+        self._progress.weigh(size, self.replica.settings.max_checkpoint_bytes)
+        self._show(commit.events, position, answers)

@@ -1,0 +1,1 @@
+"""What a replica does with no client asking: takeovers, deadlines and expiry."""

@@ -1,0 +1,79 @@
+"""The loop that gives each background job its turn, a few times a second."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from itertools import islice
+
+from rejoinder.engine.host import Refusal
+
+from ..ledger.indexes import DeadlineEntry, TurnEntry
+from ..stores import StoreUnavailable
+from ..turns.recovery import order_to_stop
+from ..turns.replica import Replica, log
+from .deadlines import Deadlines
+from .due import DueScanner
+from .expiry import Expiry
+from .takeover import Takeovers
+
+_EVERY = 0.2
+_EXPIRE_EVERY = 5
+"""Rounds."""
+_PAGE = 256
+
+
+class Sweeper:
+    def __init__(self, replica: Replica) -> None:
+        self._replica, self._store = replica, replica.store
+        self._takeovers = Takeovers(replica)
+        self._expiry = Expiry(replica)
+        # Who attends to each kind of entry that has come due.
+        handlers = {TurnEntry: self._takeovers.attend, DeadlineEntry: Deadlines(replica).attend}
+        self._due = DueScanner(replica, handlers, self._takeovers.queue)
+
+    async def run(self) -> None:
+        rounds, outage = 0, False
+        while True:
+            try:
+                await self._round(rounds)
+                if outage:
+                    await self._takeovers.end_outage()
+                    outage = False
+            except StoreUnavailable as error:
+                if not outage:
+                    log.warning("The store is unavailable: %s", error)
+                outage = True
+                self._takeovers.begin_outage()
+            except Exception:
+                log.exception("A sweep failed.")
+            rounds += 1
+            await asyncio.sleep(_EVERY * random.uniform(0.5, 1.5))
+
+    async def _round(self, number: int) -> None:
+        replica, store, now = self._replica, self._store, self._store.now()
+        await self._cancel_refused()
+        await replica.janitor.flush()
+        if replica.turns and store.shared:
+            for id in await replica.leases.take_orders():
+                if turn := replica.turns.get(id):
+                    turn.cancel()
+        if not replica.draining:
+            self._takeovers.begin_round(now)
+            # A process that has just opened a store of its own need wait for nobody's lease.
+            ahead = replica.settings.lease_seconds if number == 0 and not store.shared else 0
+            await self._due.scan(now, now + ahead)
+        if number % _EXPIRE_EVERY == 0:
+            await self._expiry.sweep(now)
+            await store.sweep()
+
+    async def _cancel_refused(self) -> None:
+        """Their clients will send them again, so any that the store did admit must not run."""
+        refused = self._replica.refused
+        while batch := list(islice(refused, _PAGE)):
+            try:
+                await asyncio.gather(*(order_to_stop(self._replica, each) for each in batch))
+            except Refusal as error:
+                log.error("A stored turn cannot be read: %s", error)
+            for _ in batch:
+                refused.popleft()

@@ -1,0 +1,1 @@
+"""What all wires share on the way in and out: the gateway, authentication, bodies and streams."""

@@ -1,0 +1,119 @@
+"""Bringing a turn to an HTTP client: as server-sent events, or whole once it has ended."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from starlette.responses import Response as Reply
+from starlette.types import Receive, Scope, Send
+
+from rejoinder.engine import CheckpointUnreadable
+
+from ..errors import ApiError
+from ..ledger.records import Response
+from ..turns import follow, limits
+from ..turns.admission import admit
+from ..turns.receipts import as_seen_by, events_for
+from ..turns.replica import Replica
+from ..turns.request import TurnRequest
+from ..turns.timeline import Wire
+from .endpoint import RequestContext, as_api_error
+
+HEARTBEAT = b": keep-alive\n\n"
+
+_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+async def serve_turn(
+    context: RequestContext, request: TurnRequest, render: Callable[[Response], Reply]
+) -> Reply:
+    """Admit a request, and reply with its stream, or with what `render` makes of its response."""
+    replica, caller, headers = context.replica, context.caller, context.request.headers
+    request.idempotency_key = headers.get("idempotency-key")
+    request.traceparent = headers.get("traceparent")
+    with limits.stream_slot(replica) if request.stream else nullcontext():
+        ticket = await admit(replica, request)
+
+    response, turn = ticket.response, ticket.turn
+    tied = replica.settings.cancel_on_disconnect and not request.background
+    cancel = turn.cancel if turn and tied else None
+    if request.stream:
+        wire = replica.wires[request.wire]
+        events = events_for(replica, caller, response, turn, wire)
+        return EventStream(replica, wire, events, cancel if response.visible_to(caller) else None)
+    if request.background:
+        response = response if turn else await follow.so_far(replica, response)
+    elif cancel is None:
+        response = await follow.result(replica, response, turn)
+    else:
+        watcher = asyncio.create_task(_disconnected(context.request.receive))
+        watcher.add_done_callback(lambda task: None if task.cancelled() else cancel())
+        try:
+            response = await follow.result(replica, response, turn)
+        finally:
+            watcher.cancel()
+    return render(as_seen_by(replica, caller, response))
+
+
+async def _disconnected(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+class EventStream(Reply):
+    """Server-sent events, each batch in one write. It stops reading when the client has gone."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        wire: Wire,
+        events: follow.Events,
+        on_drop: Callable[[], object] | None = None,
+        position: int = 0,
+    ) -> None:
+        self._replica, self._wire, self._events = replica, wire, events
+        self._on_drop, self._position = on_drop, position
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        replica = self._replica
+        replica.streams += 1
+        replica.metrics.open_streams.inc()
+        tasks = [
+            asyncio.create_task(self._send_all(send)),
+            asyncio.create_task(_disconnected(receive)),
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if tasks[0].done():
+                tasks[0].result()
+            elif self._on_drop is not None:
+                self._on_drop()
+        finally:
+            replica.streams -= 1
+            replica.metrics.open_streams.dec()
+            for task in tasks:
+                task.cancel()
+
+    async def _send_all(self, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": list(_HEADERS)})
+        position, end, last = self._position, self._wire.end, b""
+        try:
+            async for batch, reached in self._events:
+                position, more = reached, not batch.endswith(end)
+                body = batch or HEARTBEAT
+                await send({"type": "http.response.body", "body": body, "more_body": more})
+                if not more:
+                    return
+        except follow.ReplicaLeaving:
+            # Nothing has gone wrong, and an event of ours would be in no replay. With the body
+            # unfinished the server breaks the connection, as a crash would, and the client resumes.
+            return
+        except (ApiError, CheckpointUnreadable) as error:
+            last = self._wire.interruption(as_api_error(error), position)
+        await send({"type": "http.response.body", "body": last})

@@ -1,0 +1,99 @@
+"""The record of an `Idempotency-Key`: a digest of its request, and the id of its response.
+
+The key's record and the conversation's cannot change in one write. So the claim is written first,
+and names an id that no response has yet. Every copy of the request then takes that id, and the
+store admits only one response under it.
+
+Such a claim may be changed only after its id has been *revoked* in the conversation. Otherwise a
+copy that is still on its way could be admitted under an id that the key no longer names.
+"""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+from rejoinder.engine import Caller, CheckpointUnreadable
+
+from ..settings import Settings
+from ..stores import Expect, Key, Store, Write
+from . import fields, ids
+from .ids import Id
+from .records import Response
+from .sealing import seal, unseal
+from .writes import guard
+
+_KEPT_SECONDS = 24 * 3600
+
+
+class Claim:
+    """A key's record as it was last read or written here. Each change expects it to be so still."""
+
+    def __init__(self, store: Store, settings: Settings, caller: Caller, key: str) -> None:
+        name = blake2b(repr((caller.user, key)).encode(), digest_size=16).hexdigest()
+        self.key = Key(caller.tenant, f"idempotency-{name}")
+        self.request: str | None = None
+        self.id: Id | None = None
+        self.revoked = False
+        self._store, self._kept = store, min(_KEPT_SECONDS, settings.retention_seconds)
+        self._stored: bytes | None = None
+
+    async def read(self) -> None:
+        [self._stored] = await self._store.read(self.key, [fields.CLAIM])
+        self.request, self.id, self.revoked = None, None, False
+        if self._stored is not None:
+            self.request, response_id = unseal(self._stored)
+            if (id := ids.of_response(response_id)) is None:
+                raise CheckpointUnreadable("The record of this Idempotency-Key is damaged.")
+            self.id = id
+
+    async def check_revoked(self) -> None:
+        """Whoever revoked the id may have died before changing the claim."""
+        assert self.id is not None
+        key = Key(self.key.tenant, self.id.conversation)
+        self.revoked = await self._store.read(key, [fields.DELETED + self.id.own]) != [None]
+
+    async def name(self, request: str, id: Id) -> bool:
+        """Make the key name a response. False if the key, or its id, was used meanwhile."""
+        if not await self._revoke():
+            return False
+        claim = seal([request, id.response])
+        write = Write({fields.CLAIM: guard(self._stored)}, {fields.CLAIM: claim})
+        write.proof, write.keep_until = fields.CLAIM, self._store.now() + self._kept
+        if not await self._store.write(self.key, write):
+            return False
+        self.request, self.id, self.revoked, self._stored = request, id, False, claim
+        return True
+
+    async def name_existing(self, request: str, response: Response) -> bool:
+        """The same, for a response that does not name this key, so that its deletion finds it."""
+        own = response.id.own
+        note = {f"{fields.JOINED}{own}:{self.key.name}": fields.FLAG}
+        write = Write({fields.RESPONSE + own: Expect.PRESENT}, note, proof=next(iter(note)))
+        return await self._store.write(response.key, write) and await self.name(request, response.id)
+
+    async def release(self) -> bool:
+        """Free the key. False if its id has been given to a response after all."""
+        if not await self._revoke():
+            return False
+        write = Write({fields.CLAIM: guard(self._stored)}, delete=[fields.CLAIM])
+        await self._store.write(self.key, write)
+        return True
+
+    async def _revoke(self) -> bool:
+        """Make sure that no response is ever admitted under the claimed id. False if one is."""
+        if self.id is None:
+            return True
+        key, own = Key(self.key.tenant, self.id.conversation), self.id.own
+        if not await self._store.fields(key, ""):
+            return True  # the conversation is gone, and a mark must not bring its record back
+        write = Write({fields.RESPONSE + own: Expect.ABSENT}, {fields.DELETED + own: fields.FLAG})
+        write.keep_until = self._store.now() + self._kept
+        return await self._store.write(key, write)
+
+
+async def drop(store: Store, tenant: str, name: str, id: Id) -> None:
+    """Free the key of a deleted response, unless that has lapsed and been used for another."""
+    key = Key(tenant, name)
+    [claim] = await store.read(key, [fields.CLAIM])
+    if claim is not None and id.response.encode() in claim:
+        await store.write(key, Write({fields.CLAIM: claim}, delete=[fields.CLAIM]))

@@ -1,0 +1,120 @@
+"""Removing index entries without ever losing one that is needed.
+
+An entry that seems stale may be needed again a moment later: a failed turn is resumed, and lists
+its request anew. So the janitor looks at the record, removes the entry, and looks again:
+
+    janitor:   look ── remove ── look again (and put back if needed)
+    writer:       add ── commit ── add again, if the entry is not a fresh one
+
+Whichever way these interleave, either the second look sees the commit, or the writer's second add
+comes after the removal.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+
+from rejoinder.engine import CheckpointUnreadable
+
+from ..settings import Settings
+from ..stores import Hint, Store
+from . import fields, indexes
+from .indexes import RequestExpiry
+from .reader import Batch
+from .records import Response
+
+Needed = Callable[[], Awaitable[bool]]
+
+_PAGE = 1024
+
+
+def grace(settings: Settings) -> float:
+    """How long a fresh entry may be ahead of its commit before it counts as stale."""
+    return min(settings.lease_seconds, 5)
+
+
+async def remove(store: Store, entries: Iterable[Hint]) -> None:
+    """Remove entries that can never be needed again."""
+    members: dict[str, set[str]] = {}
+    for entry in entries:
+        members.setdefault(entry.index, set()).add(entry.member)
+    # The entries of EXPIRY go last: they are what finds the others after an interruption.
+    for index in sorted(members, key=lambda index: index == fields.EXPIRY):
+        await store.unhint(index, list(members[index]))
+
+
+class Janitor:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._grace = store, grace(settings)
+        self._final: list[Hint] = []
+        self._doubtful: list[RequestExpiry] = []
+
+    def discard(self, entries: Iterable[Hint]) -> None:
+        """Remove entries with the next batch. Only for what a commit has ended for good."""
+        self._final += entries
+
+    def discard_unless_pending(self, request: RequestExpiry) -> None:
+        """The same for the entries of a request that may yet become pending again."""
+        self._doubtful.append(request)
+
+    def after_turn(self, response: Response, parent: Response, settled: Collection[str]) -> None:
+        """Discard the entries of the requests that were pending before a turn, and are not now."""
+        final = set(settled)
+        for request in parent.waiting if response.first_child else ():
+            if request.tracked and not response.request(request.id):
+                entries = indexes.request(parent, request, 0)
+                if request.id in final:
+                    self.discard(entries)
+                elif entries:
+                    self.discard_unless_pending(RequestExpiry.of(parent, request))
+
+    async def flush(self) -> None:
+        """Remove what has been discarded. If the store fails, that is kept for the next call."""
+        if final := self._final[:]:
+            await remove(self._store, final)
+            del self._final[: len(final)]
+        if doubtful := self._doubtful[:]:
+            await self._drop_doubtful(doubtful)
+            del self._doubtful[: len(doubtful)]
+
+    async def _drop_doubtful(self, requests: Sequence[RequestExpiry]) -> None:
+        async def pending() -> list[list[Hint] | None]:
+            """For each request, the entries that it needs, or None if it is not pending."""
+            batch, now = Batch(self._store), self._store.now()
+            return await asyncio.gather(*(_needed(batch, each, now) for each in requests))
+
+        stale = [each for each, needs in zip(requests, await pending(), strict=True) if needs is None]
+        await remove(self._store, (entry for each in stale for entry in each.all_entries()))
+        if back := [entry for needs in await pending() for entry in needs or ()]:
+            await self._store.hint(back)
+
+    async def drop(self, entry: Hint, needed: Needed) -> bool:
+        """Remove an entry that was found with nothing behind it. False if it stays."""
+        if self._store.now() - entry.score <= self._grace:
+            return False
+        await self._store.unhint(entry.index, [entry.member])
+        if await needed():
+            await self._store.hint([entry])
+            return False
+        return True
+
+    async def postpone(self, entries: Sequence[Hint], until: float) -> None:
+        await self._store.hint([entry._replace(score=until) for entry in entries])
+
+    async def clear_lapsed(self, index: str, entry: Hint, now: float) -> bool:
+        """Empty an index of its lapsed members, and remove its `entry`. True if none is left."""
+        while lapsed := await self._store.hinted(index, 0, now, limit=_PAGE):
+            await remove(self._store, lapsed)
+        # Removed before the count, so that a member that comes meanwhile is not left for good.
+        await remove(self._store, [entry])
+        return not await self._store.count(index, 0, math.inf)
+
+
+async def _needed(batch: Batch, request: RequestExpiry, now: float) -> list[Hint] | None:
+    try:
+        found = await batch.open_request(request.tenant, request.call_id)
+    except CheckpointUnreadable:
+        return []  # nobody can tell, so its entries stay until the conversation expires
+    return found and indexes.request(found[0].response, found[1], now)

@@ -1,0 +1,63 @@
+"""An approver sees nothing of the conversation that their answer set going, only a receipt."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import replace
+
+from rejoinder.engine import Caller
+
+from ..ledger.records import Response
+from . import follow
+from .pauses import as_call
+from .replica import Replica
+from .timeline import Wire, whole_stream
+from .turn import Turn
+
+
+def as_seen_by(replica: Replica, caller: Caller, response: Response) -> Response:
+    """The response itself, or its receipt. Whatever a wire sends goes through here."""
+    if response.visible_to(caller):
+        return response
+    output = [{"type": "message", "agent": response.agent, "text": "Your answer was recorded."}]
+    output += [
+        as_call(request, mcp_approvals=replica.settings.mcp_approvals)
+        for request in response.waiting
+        if request.to is not None and request.answerable_by(caller)
+    ]
+    return replace(
+        response,
+        status="completed" if response.status == "incomplete" else response.status,
+        output=[] if response.running else output,
+        error=response.error and "The answer was recorded, and then the run failed. Send it again.",
+        options={},
+        usage=None,
+        previous=None,
+        in_conversation=False,
+    )
+
+
+def events_for(
+    replica: Replica,
+    caller: Caller,
+    response: Response,
+    turn: Turn | None,
+    wire: Wire,
+    position: int = 0,
+) -> follow.Events:
+    """The response's own stream, or that of its receipt."""
+    if response.visible_to(caller):
+        return follow.events(replica, response, turn, wire, position)
+    return _receipt_events(replica, caller, response, turn, wire)
+
+
+async def _receipt_events(
+    replica: Replica, caller: Caller, response: Response, turn: Turn | None, wire: Wire
+) -> follow.Events:
+    ending = asyncio.ensure_future(follow.result(replica, response, turn))
+    try:
+        while not (await asyncio.wait([ending], timeout=replica.settings.heartbeat_seconds))[0]:
+            yield b"", 0
+        yield whole_stream(as_seen_by(replica, caller, ending.result()), wire), 0
+    finally:
+        ending.cancel()

@@ -1,0 +1,59 @@
+"""The refusals that more than one step of admission can give."""
+
+from __future__ import annotations
+
+from rejoinder.engine import Caller
+
+from ..errors import ApiError, quote
+from ..ledger.pending import PendingRequest
+from ..ledger.reader import Link
+from ..ledger.records import Response
+
+
+def not_allowed(request: PendingRequest) -> ApiError:
+    message = (
+        f"This request must be answered by someone with the role {quote(str(request.to))}, "
+        "other than the user who began the turn."
+    )
+    return ApiError("not_allowed", message, param="input")
+
+
+def no_conversation(given: str) -> ApiError:
+    message = f"Conversation {quote(given)} was not found. It may have expired."
+    return ApiError("not_found", message, param="conversation")
+
+
+def locked(running: Response) -> ApiError:
+    id = running.id.response
+    message = f"The conversation is busy with {id}. Wait for it to end."
+    return ApiError("conversation_locked", message, param="conversation", response_id=id)
+
+
+def in_progress(running: Response, caller: Caller) -> ApiError:
+    if not running.visible_to(caller):
+        return ApiError("response_in_progress", "Another turn is still running. Try again.")
+    id = running.id.response
+    message = f"Response {id} is still running. Wait for it to end, or cancel it."
+    return ApiError("response_in_progress", message, response_id=id)
+
+
+def already_continued(link: Link) -> ApiError:
+    assert link.successor is not None
+    successor = link.response.id.sibling(link.successor.id).response
+    return ApiError(
+        "already_continued",
+        "This pause holds a request that is answered only once, and has already been continued "
+        f"by {successor}. Continue from there.",
+        response_id=successor,
+    )
+
+
+def keeps_changing() -> ApiError:
+    return ApiError("unavailable", "Other requests keep changing this conversation. Try again.")
+
+
+def too_large(limit: int) -> str:
+    return (
+        f"This conversation's checkpoint is larger than {limit:,} bytes (max_checkpoint_bytes). "
+        "Begin a new conversation, or raise REJOINDER_MAX_CHECKPOINT_BYTES on the server."
+    )

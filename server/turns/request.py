@@ -1,0 +1,83 @@
+"""A turn request: what a wire, a withdrawal or a deadline asks the server to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from rejoinder.engine import Caller
+
+from ..ledger.ids import Id
+from ..ledger.items import Item
+from ..ledger.records import RESPONSES_WIRE
+
+
+class Cause(Enum):
+    """Why a turn begins. A wire says CHAT, and locating may find that it is an APPROVER."""
+
+    CHAT = auto()
+    APPROVER = auto()
+    WITHDRAWAL = auto()
+    DEADLINE = auto()
+
+
+BRINGS_INPUT = frozenset({Cause.CHAT, Cause.APPROVER})
+"""These causes carry answers or messages, and a retry of theirs resumes a failure."""
+
+UNATTENDED = frozenset({Cause.DEADLINE})
+"""No client waits for a turn of these causes, so no tenant's limit refuses it."""
+
+
+@dataclass(frozen=True, slots=True)
+class ByHistory:
+    """Wherever the ids in the request's own items lead, or else a new run."""
+
+
+@dataclass(frozen=True, slots=True)
+class InConversation:
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class AfterResponse:
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawing:
+    """Where this request is pending, or where the turn that it set going has stalled."""
+
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lapsed:
+    """A response whose requests are past their deadline, provided that nothing has continued it."""
+
+    id: Id
+    time_out: Sequence[str] = ()
+    """Requests that time out now although they have no deadline."""
+
+
+Target = ByHistory | InConversation | AfterResponse | Withdrawing | Lapsed
+
+
+@dataclass(slots=True)
+class TurnRequest:
+    cause: Cause
+    caller: Caller
+    """For an unattended turn, the caller in the chat that it belongs to."""
+    target: Target
+    model: str | None = None
+    """The agent, perhaps followed by `:chat`. None is the one that is being continued."""
+    items: Sequence[Item] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    """Instructions, tools and sampling fields, under their names in docs/protocol.md."""
+    store: bool = True
+    stream: bool = False
+    background: bool = False
+    wire: str = RESPONSES_WIRE
+    idempotency_key: str | None = None
+    traceparent: str | None = None

@@ -1,0 +1,91 @@
+"""From each kind of target to its place."""
+
+from __future__ import annotations
+
+from rejoinder.engine import Caller
+
+from ..errors import ApiError, quote
+from ..ledger.pending import PendingRequest
+from ..ledger.records import Response
+from . import refusals
+from .history import NewInput, rounds
+from .locate import Locator
+from .place import Place
+from .replica import Replica
+from .request import (
+    AfterResponse,
+    ByHistory,
+    Cause,
+    InConversation,
+    Lapsed,
+    TurnRequest,
+    Withdrawing,
+)
+
+
+async def locate(replica: Replica, request: TurnRequest) -> Place:
+    locator = Locator(replica, request.caller)
+    match request.target:
+        case ByHistory():
+            return await locator.by_history(rounds(request.items))
+        case AfterResponse(id):
+            return await locator.by_previous(id, rounds(request.items))
+        case InConversation(id):
+            return await locator.by_conversation(id, rounds(request.items))
+        case Withdrawing(call_id):
+            place = await _pending_at(replica, locator, request.caller, call_id)
+            place = place or await _stalled_at(replica, locator, request.caller, call_id)
+            if place is None:
+                raise ApiError("not_found", f"No request {quote(call_id)} is pending.")
+            return place
+        case Lapsed(id, time_out):
+            if (link := await replica.ledger.link(request.caller.tenant, id)) is None:
+                raise ApiError("not_found", f"Response {id.response} has been deleted.")
+            if link.successor is not None:
+                raise refusals.already_continued(link)
+            return Place(request.cause, at=link, seen=link.response, time_out=time_out)
+
+
+def _may_withdraw(
+    replica: Replica, caller: Caller, response: Response, request: PendingRequest
+) -> bool:
+    """Whoever may answer a request, or see its conversation, may withdraw it."""
+    is_approver = request.to is not None and request.answerable_by(replica.answerer(caller))
+    entitled = is_approver or response.visible_to(caller)
+    return entitled and replica.access.may_use(caller, response.agent)
+
+
+async def _pending_at(
+    replica: Replica, locator: Locator, caller: Caller, call_id: str
+) -> Place | None:
+    """The same look that lists a request in the inbox finds it here, so the two cannot differ."""
+    while found := await replica.ledger.open_request(caller.tenant, call_id):
+        link, request = found
+        if not _may_withdraw(replica, caller, link.response, request):
+            break
+        if link.successor is None:
+            return Place(Cause.WITHDRAWAL, NewInput(), link, seen=link.response, withdraw=call_id)
+        await locator.next_ended(link)  # another turn is running on its line
+    return None
+
+
+async def _stalled_at(
+    replica: Replica, locator: Locator, caller: Caller, call_id: str
+) -> Place | None:
+    """The end of the line, if the turn that this request's settling set going is still stalled."""
+    link = await replica.ledger.of_call(caller.tenant, call_id)
+    stalled: set[str] | None = None
+    while link is not None and (successor := link.successor) is not None:
+        if stalled is None:
+            request = link.response.request(call_id)
+            if request is None or not _may_withdraw(replica, caller, link.response, request):
+                return None
+        if (link := await locator.next_ended(link)) is None:
+            return None
+        if stalled is None and call_id in successor.settles:
+            stalled = set(link.response.turns)
+        if stalled is not None and not (stalled := stalled & set(link.response.stalled_turns)):
+            return None
+    if link is None or stalled is None or not link.response.can_go_on:
+        return None
+    return Place(Cause.WITHDRAWAL, at=link, seen=link.response, give_up=sorted(stalled))

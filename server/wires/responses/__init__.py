@@ -1,0 +1,30 @@
+"""The Responses API, with its conversations and Rejoinder's inbox."""
+
+from __future__ import annotations
+
+from ...http.endpoint import Handler
+from . import conversations, requests, responses
+from .events import WIRE
+
+__all__ = ["ROUTES", "WIRE"]
+
+_CONVERSATION = "/conversations/{conversation_id}"
+
+ROUTES: list[tuple[str, str, Handler]] = [
+    ("POST", "/responses", responses.create),
+    ("GET", "/responses/{response_id}", responses.retrieve),
+    ("DELETE", "/responses/{response_id}", responses.delete),
+    ("POST", "/responses/{response_id}/cancel", responses.cancel),
+    ("GET", "/responses/{response_id}/input_items", responses.input_items),
+    ("GET", "/responses/{response_id}/trace", responses.trace),
+    ("POST", "/conversations", conversations.create),
+    ("GET", _CONVERSATION, conversations.retrieve),
+    ("POST", _CONVERSATION, conversations.update),
+    ("DELETE", _CONVERSATION, conversations.delete),
+    ("GET", f"{_CONVERSATION}/items", conversations.list_items),
+    ("POST", f"{_CONVERSATION}/items", conversations.add_items),
+    ("GET", f"{_CONVERSATION}/items/{{item_id}}", conversations.retrieve_item),
+    ("DELETE", f"{_CONVERSATION}/items/{{item_id}}", conversations.delete_item),
+    ("GET", "/requests", requests.list_requests),
+    ("DELETE", "/requests/{call_id}", requests.withdraw),
+]

@@ -1,0 +1,148 @@
+"""A timeline as the server-sent events of the Responses API."""
+
+from __future__ import annotations
+
+from orjson import JSONEncodeError, dumps
+
+from ...errors import ApiError
+from ...ledger.ids import Id
+from ...ledger.items import Json, OutputItem, listed_output, mend, text_part
+from ...ledger.records import RESPONSES_WIRE, Response
+from .render import failure, render_response
+
+DONE = b"data: [DONE]\n\n"
+
+_LINE_BREAKS = [(c.encode(), b"\\u%04x" % ord(c)) for c in "\u2028\u2029\x85"]
+_ENDINGS = {"completed": "response.completed", "incomplete": "response.incomplete"}
+# For each type of text item: the event of a part, the event of its text, and the part's index.
+_TEXT_EVENTS = {
+    "message": ("response.content_part", "response.output_text", "content_index"),
+    "reasoning": (
+        "response.reasoning_summary_part",
+        "response.reasoning_summary_text",
+        "summary_index",
+    ),
+}
+
+
+def _frame(kind: str, number: int, fields: Json) -> bytes:
+    data = dumps({"type": kind, "sequence_number": number, **fields})
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
+
+
+def _error_fields(error: Json) -> Json:
+    """OpenAI's SDKs read the flat fields, and Open Responses the nested ones."""
+    return {name: error[name] for name in ("code", "message", "param")} | {"error": error}
+
+
+def _escape(frames: bytes) -> bytes:
+    """JSON may hold these characters as they are, but line readers split on them."""
+    if not frames.isascii():
+        for raw, escaped in _LINE_BREAKS:
+            frames = frames.replace(raw, escaped)
+    return frames
+
+
+class ResponsesEncoder:
+    __slots__ = ("_delta", "_id", "frames", "position")
+
+    def __init__(self, id: Id) -> None:
+        self._id = id
+        self.position = 0
+        self.frames: list[bytes] = []
+        self._delta = b""
+        """The open item's delta event, lacking only its number and its text."""
+
+    def take(self) -> bytes:
+        frames, self.frames = self.frames, []
+        return _escape(b"".join(frames))
+
+    def created(self, response: Response) -> None:
+        fields = {"response": render_response(response)}
+        self._event("response.created", fields)
+        if response.status == "queued":
+            self._event("response.queued", fields)
+
+    def begun(self, response: Response) -> None:
+        rendered = render_response(response) | {"status": "in_progress"}
+        self._event("response.in_progress", {"response": rendered})
+
+    def ended(self, response: Response) -> None:
+        if response.broken:
+            self._event("error", _error_fields(failure(response)))
+        kind = _ENDINGS.get(response.status, "response.failed")
+        self._event(kind, {"response": render_response(response)})
+        self.frames.append(DONE)
+
+    def opened(self, index: int, item: OutputItem) -> None:
+        kind = item["type"]
+        empty = {name: value for name, value in item.items() if name != "text"}
+        if kind != "mcp_approval_request":
+            empty["status"] = "in_progress"
+        if kind == "function_call":
+            empty["arguments"] = ""
+        listed = listed_output(empty, self._id, index)
+        self._event("response.output_item.added", {"output_index": index, "item": listed})
+        if kind in _TEXT_EVENTS:
+            part_event, text_event, _ = _TEXT_EVENTS[kind]
+            place = self._place(kind, index)
+            self._event(f"{part_event}.added", place | {"part": text_part(kind, "")})
+            # Deltas are most of all events, so all that they share is encoded once.
+            shared = {"type": f"{text_event}.delta", **place}
+            if kind == "message":
+                shared["logprobs"] = []
+            head = b"event: %b.delta\ndata: %b" % (text_event.encode(), dumps(shared)[:-1])
+            self._delta = head + b',"sequence_number":%d,"delta":%b}\n\n'
+
+    def delta(self, text: str) -> None:
+        try:
+            delta = dumps(text)
+        except JSONEncodeError:
+            delta = dumps(mend(text))
+        self.frames.append(self._delta % (self.position, delta))
+        self.position += 1
+
+    def closed(self, index: int, item: OutputItem) -> None:
+        kind = item["type"]
+        if "text" in item:
+            part_event, text_event, _ = _TEXT_EVENTS[kind]
+            place, text = self._place(kind, index), item["text"]
+            logprobs: Json = {"logprobs": []} if kind == "message" else {}
+            self._event(f"{text_event}.done", place | {"text": text} | logprobs)
+            self._event(f"{part_event}.done", place | {"part": text_part(kind, text)})
+        elif kind == "function_call":
+            place = {"item_id": self._id.item(kind, index), "output_index": index}
+            whole = {"name": item["name"], "arguments": item["arguments"]}
+            self._event(f"response.{kind}_arguments.delta", place | {"delta": item["arguments"]})
+            self._event(f"response.{kind}_arguments.done", place | whole)
+        listed = listed_output(item, self._id, index)
+        self._event("response.output_item.done", {"output_index": index, "item": listed})
+
+    def _place(self, kind: str, index: int) -> Json:
+        item_id = self._id.item(kind, index)
+        return {"item_id": item_id, "output_index": index, _TEXT_EVENTS[kind][2]: 0}
+
+    def _event(self, kind: str, fields: Json) -> None:
+        self.frames.append(_frame(kind, self.position, fields))
+        self.position += 1
+
+
+class ResponsesWire:
+    name = RESPONSES_WIRE
+    end = DONE
+
+    def encoder(self, id: Id) -> ResponsesEncoder:
+        return ResponsesEncoder(id)
+
+    def last(self, batch: bytes, count: int) -> bytes:
+        events = batch.removesuffix(DONE).split(b"\n\n")[:-1]
+        kept = events[max(0, len(events) - count) :]
+        return b"".join(event + b"\n\n" for event in kept) + (DONE if batch.endswith(DONE) else b"")
+
+    def interruption(self, error: ApiError, position: int) -> bytes:
+        """It repeats the last sequence number, so that a client that resumes misses nothing."""
+        fields = {"code": error.code, "type": error.type, "message": error.message, "param": None}
+        return _escape(_frame("error", max(position - 1, 0), _error_fields(fields)))
+
+
+WIRE = ResponsesWire()

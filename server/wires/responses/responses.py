@@ -1,0 +1,82 @@
+"""/responses"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from starlette.responses import Response as Reply
+
+from ...errors import ApiError, quote
+from ...http.endpoint import RequestContext, json_reply
+from ...http.paging import page_of, parse_page
+from ...http.replies import EventStream, serve_turn
+from ...ledger.reader import Link
+from ...ledger.records import Response
+from ...turns import follow, limits, listing, recovery, responses
+from ...turns.receipts import as_seen_by, events_for
+from .events import WIRE
+from .parse import parse_create
+from .render import render_response
+
+
+async def create(context: RequestContext) -> Reply:
+    settings = context.replica.settings
+    parse = partial(
+        parse_create, caller=context.caller, max_depth=settings.max_depth, max_items=settings.max_items
+    )
+    return await serve_turn(context, await context.parsed(parse), _reply)
+
+
+def _reply(response: Response) -> Reply:
+    return json_reply(render_response(response))
+
+
+async def _find(context: RequestContext, may: responses.May = responses.may_read) -> Link:
+    return await responses.find(context.replica, context.caller, context.path("response_id"), may)
+
+
+async def retrieve(context: RequestContext) -> Reply:
+    replica, caller = context.replica, context.caller
+    link = await _find(context, responses.may_retrieve)
+    response = link.response
+    if context.request.query_params.get("stream", "").lower() in ("true", "1"):
+        return await _stream(context, response)
+    body = render_response(as_seen_by(replica, caller, await follow.so_far(replica, response)))
+    if link.successor is not None and link.successor.outside and response.visible_to(caller):
+        body["next_response_id"] = response.id.sibling(link.successor.id).response
+    return json_reply(body)
+
+
+async def _stream(context: RequestContext, response: Response) -> Reply:
+    replica, caller = context.replica, context.caller
+    after = context.request.query_params.get("starting_after") or "-1"
+    if not (after.isascii() and after.removeprefix("-").isdecimal() and len(after) < 16):
+        message = f"starting_after is a sequence number, not {quote(after)}."
+        raise ApiError("invalid_request", message, param="starting_after")
+    position = max(int(after) + 1, 0) if response.visible_to(caller) else 0
+    with limits.stream_slot(replica):
+        await follow.check_resumable(replica, response, WIRE, position)
+    events = events_for(replica, caller, response, None, WIRE, position)
+    return EventStream(replica, WIRE, events, position=position)
+
+
+async def cancel(context: RequestContext) -> Reply:
+    link = await _find(context, responses.may_cancel)
+    return _reply(await recovery.cancel(context.replica, link.response))
+
+
+async def delete(context: RequestContext) -> Reply:
+    given = context.path("response_id")
+    await responses.delete(context.replica, context.caller, given)
+    return json_reply({"id": given, "object": "response.deleted", "deleted": True})
+
+
+async def input_items(context: RequestContext) -> Reply:
+    page, link = parse_page(context.request.query_params), await _find(context)
+    items, deleted = await listing.input_items(context.replica, link.response), link.deletions.ids
+    return json_reply(page_of([item for item in items if item["id"] not in deleted], page))
+
+
+async def trace(context: RequestContext) -> Reply:
+    events = await responses.trace(context.replica, context.caller, context.path("response_id"))
+    return json_reply({"object": "list", "data": events})
