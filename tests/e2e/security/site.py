@@ -25,7 +25,8 @@ UNION ALL SELECT name, member FROM hints
 class Site:
     """Its servers take a gateway's word for who calls, so each test can have tenants of its own."""
 
-    def __init__(self, kind, folder):
+    def __init__(self, kind, folder, app=APP, env=None):
+        self.app, self._env = app, env or {}
         self.folder, self._stack, self.servers = folder, ExitStack(), []
         self.redis = None
         self.url = f"sqlite:///{folder / 'store.db'}"
@@ -44,8 +45,8 @@ class Site:
         settings = {"gateway_secret": SECRET} | settings
         env = {f"REJOINDER_{name.upper()}": str(value) for name, value in settings.items()}
         count = replicas if self.redis else 1
-        env["DESK"] = str(self.folder)
-        servers = [Server(APP, store=self.url, env=env) for _ in range(count)]
+        env |= {"DESK": str(self.folder), **self._env}
+        servers = [Server(self.app, store=self.url, env=env) for _ in range(count)]
         for server in servers:
             self._stack.enter_context(server.start(wait=False))
         self.servers += [server.wait_ready() for server in servers]
