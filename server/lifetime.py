@@ -28,7 +28,14 @@ _LAST_WRITES_SECONDS = 5
 class Lifetime:
     """The replica starts with the app's lifespan or, where an outer app runs none, on first use."""
 
-    def __init__(self, settings: Settings, catalog: Catalog, access: Access, wires: Mapping[str, Wire], deps: Any) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: Catalog,
+        access: Access,
+        wires: Mapping[str, Wire],
+        deps: Any,
+    ) -> None:
         self.settings, self.catalog, self.access = settings, catalog, access
         self._wires, self._deps = wires, deps
         self.metrics = Metrics()
@@ -70,7 +77,9 @@ class Lifetime:
                 for warning in await store.open():
                     log.warning(warning)
                 deps = await enter_deps(self._deps, stack)
-                replica = Replica(settings, self.catalog, self.access, self._wires, self.metrics, store, deps)
+                replica = Replica(
+                    settings, self.catalog, self.access, self._wires, self.metrics, store, deps
+                )
                 stack.push_async_callback(_tidy, replica)
                 stack.push_async_callback(replica.cancel_tasks)
                 self.replica = replica

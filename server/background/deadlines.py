@@ -28,9 +28,11 @@ _TRY_AGAIN_SECONDS = 2
 async def time_out(replica: Replica, response: Response, also: Sequence[str] = ()) -> None:
     """Continue a response with nothing but the time, which settles its lapsed requests."""
     try:
-        await admit(replica, TurnRequest(Cause.DEADLINE, response.audience, Lapsed(response.id, also)))
+        await admit(
+            replica, TurnRequest(Cause.DEADLINE, response.audience, Lapsed(response.id, also))
+        )
     except ApiError as error:
-        if error.code != "already_continued":  # whoever came first has settled them too
+        if error.code not in ("already_continued", "not_found"):  # then nothing is left to do
             raise
 
 

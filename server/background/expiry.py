@@ -108,7 +108,9 @@ class Expiry:
 
     async def _keep_older_pauses(self, now: float) -> None:
         """Extend the records of that version's addressed requests before they expire."""
-        async for entries in paging.batches(self._store, [fields.EXPIRY], (now, ""), descending=False):
+        async for entries in paging.batches(
+            self._store, [fields.EXPIRY], (now, ""), descending=False
+        ):
             soon = [entry for entry in entries if entry.score <= now + _LOOK_AHEAD]
             batch = Batch(self._store)
             await asyncio.gather(*(self._keep_pause(batch, entry) for entry in soon))

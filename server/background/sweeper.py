@@ -13,7 +13,7 @@ from ..stores import StoreUnavailable
 from ..turns.recovery import order_to_stop
 from ..turns.replica import Replica, log
 from .deadlines import Deadlines
-from .due import DueScanner
+from .due import DueScanner, Handler
 from .expiry import Expiry
 from .takeover import Takeovers
 
@@ -29,7 +29,10 @@ class Sweeper:
         self._takeovers = Takeovers(replica)
         self._expiry = Expiry(replica)
         # Who attends to each kind of entry that has come due.
-        handlers = {TurnEntry: self._takeovers.attend, DeadlineEntry: Deadlines(replica).attend}
+        handlers: dict[type, Handler] = {
+            TurnEntry: self._takeovers.attend,
+            DeadlineEntry: Deadlines(replica).attend,
+        }
         self._due = DueScanner(replica, handlers, self._takeovers.queue)
 
     async def run(self) -> None:

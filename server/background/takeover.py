@@ -20,7 +20,7 @@ _LEAST_SHARE = 4
 
 
 class Queue:
-    """The background turns that wait for a replica with room, as one round of the sweeper sees them."""
+    """The background turns that wait for a replica with room, as one sweep sees them."""
 
     def __init__(self) -> None:
         self.left: set[Hint] = set()
@@ -33,7 +33,7 @@ class Queue:
         """How many more of the queued ones it takes this round. The rest are for other replicas."""
 
     def worth_reading(self, entries: list[Hint]) -> list[Hint]:
-        """Leave out the entries that are known to be queued, beyond those that there is room for."""
+        """Leave out those that are known to be queued, beyond what there is room for."""
         wanted, found = 2 * min(self.room, self.share), []  # others may take some first
         for entry in entries:
             wanted -= entry in self.known

@@ -151,11 +151,17 @@ async def check(settings: Settings, served: Served) -> tuple[int, list[str]]:
     return pauses, sorted(problems)
 
 
-async def _replay(
-    response: Response, base: Base, catalog: Catalog, deps: object
-) -> None:
+async def _replay(response: Response, base: Base, catalog: Catalog, deps: object) -> None:
     workflow = catalog.latest(response.agent) or catalog.exactly(response.agent, response.version)
-    run = Run(workflow, base.checkpoint, catalog, caller=response.audience, deps=deps, options={}, hidden=base.hidden)
+    run = Run(
+        workflow,
+        base.checkpoint,
+        catalog,
+        caller=response.audience,
+        deps=deps,
+        options={},
+        hidden=base.hidden,
+    )
     try:
         async with asyncio.timeout(_REPLAY_SECONDS):
             await run.restore()

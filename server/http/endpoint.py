@@ -23,6 +23,7 @@ from rejoinder.engine import (
 from rejoinder.engine.host import LaterFormat, VersionMissing, dumps
 
 from ..errors import ApiError, quote
+from ..ledger.reader import Gone
 from ..lifetime import Lifetime
 from ..stores import StoreUnavailable
 from ..turns import limits
@@ -93,6 +94,8 @@ def as_api_error(error: Exception) -> ApiError:
             return ApiError("invalid_request", str(error), param="input")
         case VersionMissing() | LaterFormat():  # another replica may be able to serve it
             return ApiError("unavailable", str(error))
+        case Gone():
+            return ApiError("not_found", str(error))
         case WorkflowChanged():
             log.warning("%s", error, exc_info=error.__cause__)
             return ApiError("workflow_changed", str(error))

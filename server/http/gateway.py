@@ -16,10 +16,10 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from .auth import is_loopback
 from ..errors import ApiError, quote
 from ..settings import Settings
 from ..telemetry.logs import log_context
+from .auth import is_loopback
 
 _PROBES = frozenset({"/healthz", "/readyz", "/readiness"})
 _REQUEST_ID = re.compile(rb"[\w.:/+=@-]{1,128}")

@@ -127,7 +127,7 @@ class Checkpoints:
         return Base(response, checkpoint, deletions, hidden)
 
     async def load(self, response: Response | None, gone: Sequence[int] = ()) -> Checkpoint:
-        """The checkpoint that an ended response names, with the messages that are `gone` emptied."""
+        """The checkpoint that an ended response names, with the `gone` messages emptied."""
         if response is None:
             return Checkpoint()
         if response.lost:
@@ -160,7 +160,8 @@ class Checkpoints:
         found = await self._store.read(response.key, names) if names else []
         present = [data for data in found if data is not None]
         if len(present) < len(found):
-            raise CheckpointUnreadable(f"{len(found) - len(present)} of its pieces are missing.")
+            count = len(found) - len(present)
+            raise await self._ledger.missing(response, f"{count} of its pieces are missing.")
         return present
 
     def pack(self, response: Response, checkpoint: Checkpoint, base: Base) -> dict[str, bytes]:

@@ -69,7 +69,9 @@ class Claim:
         own = response.id.own
         note = {f"{fields.JOINED}{own}:{self.key.name}": fields.FLAG}
         write = Write({fields.RESPONSE + own: Expect.PRESENT}, note, proof=next(iter(note)))
-        return await self._store.write(response.key, write) and await self.name(request, response.id)
+        return await self._store.write(response.key, write) and await self.name(
+            request, response.id
+        )
 
     async def release(self) -> bool:
         """Free the key. False if its id has been given to a response after all."""

@@ -82,7 +82,9 @@ class _Erasure:
     async def add(self, item: DeletedItem, number: int) -> Erased:
         home = self._found.responses[item.response]
         ledger = Ledger(self._store)
-        family = [each for each in self._found.responses.values() if await ledger.descends(each, home)]
+        family = [
+            each for each in self._found.responses.values() if await ledger.descends(each, home)
+        ]
         if any(response.running for response in family):
             return Erased.NOT_YET
         texts = await self._texts(home, item)
@@ -108,7 +110,9 @@ class _Erasure:
         await self._store.erase(self._key, sorted(self._logs), record=False)
         return await self._store.write(self._key, Write(expect, put, proof=fields.DELETIONS))
 
-    async def _needs(self, response: Response, item: DeletedItem, number: int, texts: set[str]) -> bool:
+    async def _needs(
+        self, response: Response, item: DeletedItem, number: int, texts: set[str]
+    ) -> bool:
         """Whether an open turn of this response could read the item, or has a copy of its text."""
         if response.lost or not response.can_go_on:
             return False
@@ -122,7 +126,9 @@ class _Erasure:
         """The item's text, whole and in its parts."""
         inputs = await self._field(fields.INPUT + home.id.own, list) or ()
         listed = [listed_input(each, home.id, n) for n, each in enumerate(inputs)]
-        found = next((each for each in listed + home.listed_output() if each["id"] == item.id), None)
+        found = next(
+            (each for each in listed + home.listed_output() if each["id"] == item.id), None
+        )
         message = found and from_listed(found).message
         if not message:
             return set()

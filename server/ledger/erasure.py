@@ -37,7 +37,9 @@ async def erase_tenant(store: Store, tenant: str) -> int:
     """Returns how many records there were."""
     keys = [key async for key in store.keys(tenant)]
     for start in range(0, len(keys), _AT_ONCE):
-        await asyncio.gather(*(_close_and_erase(store, key) for key in keys[start : start + _AT_ONCE]))
+        await asyncio.gather(
+            *(_close_and_erase(store, key) for key in keys[start : start + _AT_ONCE])
+        )
     await _unlist_by_search(store, tenant)
     for index in (fields.quota(tenant, "requests"), fields.quota(tenant, "turns")):
         while entries := await store.hinted(index, 0, math.inf, limit=_PAGE):
@@ -106,7 +108,9 @@ async def _erase_record(store: Store, key: Key, found: Survey) -> None:
     await remove(store, entries)
 
 
-async def _drop_claims(store: Store, key: Key, responses: list[Response], joined: list[str]) -> None:
+async def _drop_claims(
+    store: Store, key: Key, responses: list[Response], joined: list[str]
+) -> None:
     """Free the keys of the requests that made these responses, and of those that joined one."""
     named = [(response.id.own, response.claim) for response in responses if response.claim]
     named += [(own, claim) for _, own, claim in (name.split(":") for name in joined)]

@@ -85,7 +85,9 @@ class Janitor:
             batch, now = Batch(self._store), self._store.now()
             return await asyncio.gather(*(_needed(batch, each, now) for each in requests))
 
-        stale = [each for each, needs in zip(requests, await pending(), strict=True) if needs is None]
+        stale = [
+            each for each, needs in zip(requests, await pending(), strict=True) if needs is None
+        ]
         await remove(self._store, (entry for each in stale for entry in each.all_entries()))
         if back := [entry for needs in await pending() for entry in needs or ()]:
             await self._store.hint(back)

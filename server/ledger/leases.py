@@ -177,7 +177,9 @@ class Fence:
         if commit.progress:
             put[fields.commit(own, self._commits)] = data = seal(commit.progress)
             self._commits, size = self._commits + 1, len(data)
-        owner, until = (None, now) if release else (self._leases.owner, now + settings.lease_seconds)
+        owner, until = (
+            (None, now) if release else (self._leases.owner, now + settings.lease_seconds)
+        )
         last = self._lease
         lease = Lease(
             owner, until, last.writes + 1, self.attempt, self._commits, commit.cursor, last.nonce

@@ -27,6 +27,10 @@ _YIELD_EVERY = 32
 """Steps of a walk. SQLite answers without waiting, so a long walk would hold up the event loop."""
 
 
+class Gone(CheckpointUnreadable):
+    """A response was deleted, or expired, while its parts were being read."""
+
+
 @dataclass(slots=True)
 class Link:
     """A response, what first continued it, and what had been deleted, all as of one moment."""
@@ -81,6 +85,12 @@ class Ledger:
     async def field(self, key: Key, name: str) -> bytes | None:
         return (await self._store.read(key, [name]))[0]
 
+    async def missing(self, response: Response, what: str) -> CheckpointUnreadable:
+        """The error for a part that is not there. It is damage only if the response still is."""
+        if await self.field(response.key, fields.RESPONSE + response.id.own) is None:
+            return Gone("The response has been deleted.")
+        return CheckpointUnreadable(what)
+
     # Responses, and the ways between them.
 
     async def link(self, tenant: str, id: Id) -> Link | None:
@@ -99,7 +109,7 @@ class Ledger:
     async def next(self, link: Link, successor: Successor | None = None) -> Link | None:
         """The given child of a response, or else its first. None if that is gone, or never was."""
         successor = successor or link.successor
-        return successor and await self._step(link.response, successor.id, 1)
+        return await self._step(link.response, successor.id, 1) if successor else None
 
     async def parent(self, response: Response) -> Link | None:
         return await self._step(response, response.parent, -1) if response.parent else None
@@ -131,7 +141,7 @@ class Ledger:
         while (first := stretches[-1][0])[1] > depth:
             link = await self.sibling(response, first[2])
             if link is None or not link.response.lines[0][1] <= link.response.depth == first[1] - 1:
-                raise CheckpointUnreadable("An ancestor of this response is missing.")
+                raise await self.missing(response, "An ancestor of this response is missing.")
             stretches.append(link.response.lines)
             await asyncio.sleep(0)
         return [line[:2] for stretch in reversed(stretches) for line in stretch]
@@ -139,7 +149,9 @@ class Ledger:
     async def line_start(self, response: Response, line: str) -> Link | None:
         """The first response on a line, which is named by the start of that response's id."""
         names = await self._store.fields(response.key, fields.RESPONSE + line)
-        return await self.sibling(response, names[0].removeprefix(fields.RESPONSE)) if names else None
+        return (
+            await self.sibling(response, names[0].removeprefix(fields.RESPONSE)) if names else None
+        )
 
     async def descends(self, response: Response, ancestor: Response) -> bool:
         """Whether the checkpoint of `response` grew out of that of `ancestor`, or is it."""
@@ -222,13 +234,17 @@ class Ledger:
         self, response: Response, after: int, *, limit: int, wait: float = 0
     ) -> list[tuple[bytes, int]]:
         """The next batches of a response's log, each with the number of events up to its end."""
-        log = await self._store.read_log(response.key, response.id.own, after, limit=limit, wait=wait)
+        log = await self._store.read_log(
+            response.key, response.id.own, after, limit=limit, wait=wait
+        )
         return [(unseal_events(entry.data), entry.position) for entry in log]
 
     async def is_running(self, tenant: str, id: Id) -> bool:
         return await self.field(Key(tenant, id.conversation), fields.LEASE + id.own) is not None
 
-    async def unfinished(self, tenant: str, id: Id, *, or_damaged: bool = False) -> Unfinished | None:
+    async def unfinished(
+        self, tenant: str, id: Id, *, or_damaged: bool = False
+    ) -> Unfinished | None:
         """None unless the response is running."""
         key = Key(tenant, id.conversation)
         names = [prefix + id.own for prefix in (fields.RESPONSE, fields.LEASE, fields.CANCEL)]

@@ -263,7 +263,7 @@ class DeletedItem:
 
 @dataclass(slots=True)
 class Deletions(Form):
-    """What has been deleted in a conversation. Every turn's writes expect this to be as it read it."""
+    """What has been deleted in a conversation. A turn's writes expect it to be unchanged."""
 
     items: list[DeletedItem] = field(default_factory=list)
     """In the order of their deletion, which a turn's journal relies on."""
@@ -309,4 +309,4 @@ class Lease(Form):
     cursor: dict[str, Any]
     """How far the turn's stream has got."""
     nonce: str | None = None
-    """Tells apart the first writes of two requests that share an `Idempotency-Key`, and so an id."""
+    """Tells apart the first writes of requests that share an `Idempotency-Key`, and so an id."""

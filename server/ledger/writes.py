@@ -107,7 +107,7 @@ def ending(end: Ending, settings: Settings, now: float) -> Write:
     if response.waiting:
         _list_requests(response, end.parent, write, put, expires)
         if any(request.waits_for_ever for request in response.waiting):
-            # It times out instead of expiring, and the record outlives that as it does any deadline.
+            # It times out instead of expiring, and the record outlives that as any deadline.
             response.lapses_at, write.keep_until = expires, expires + settings.retention_seconds
     if end.said is not None:
         put[f"{response.branch}:{end.said}"] = seal(own)
@@ -162,8 +162,8 @@ async def save_conversation(
     """False if it has changed since it `was` read."""
     put, now = {fields.CONVERSATION: dump(conversation)}, store.now()
     expect = {
-        fields.CONVERSATION: guard(was and was.stored),
-        fields.DELETIONS: guard(was and was.deletions.stored),
+        fields.CONVERSATION: guard(was.stored if was else None),
+        fields.DELETIONS: guard(was.deletions.stored if was else None),
     }
     write = Write(expect, put, keep_until=now + settings.retention_seconds)
     if deletions is not None:

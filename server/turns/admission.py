@@ -17,6 +17,7 @@ from ..errors import ApiError
 from ..ledger import ids, writes
 from ..ledger.checkpoints import Base
 from ..ledger.leases import Conflict
+from ..ledger.reader import Gone
 from ..ledger.records import Response, Successor
 from . import limits, refusals
 from .decide import Facts, Join, Refuse, Start, decide
@@ -51,8 +52,10 @@ async def admit(replica: Replica, request: TurnRequest) -> Ticket:
     key = IdempotencyKey(replica, request, given) if given else None
     for _ in range(_MOST_PLANS):
         try:
-            return await (_plan_once(replica, request, key) if key else _plan(replica, request, None))
-        except Conflict:
+            return await (
+                _plan_once(replica, request, key) if key else _plan(replica, request, None)
+            )
+        except (Conflict, Gone):
             continue
     raise refusals.keeps_changing()
 
@@ -88,7 +91,9 @@ async def _plan(replica: Replica, request: TurnRequest, key: IdempotencyKey | No
     decision = decide(facts)
     if earlier and earlier.respelt and not isinstance(decision, Refuse):
         assert place.at is not None and place.at.successor is not None
-        await writes.note_spelling(replica.store, place.at.response, place.at.successor, place.sent())
+        await writes.note_spelling(
+            replica.store, place.at.response, place.at.successor, place.sent()
+        )
     match decision:
         case Start(where):
             return await _start(replica, request, where, choice, key)
@@ -111,9 +116,11 @@ async def _start(
     try:
         base = await replica.checkpoints.base(response, place.at, place.conversation)
     except CheckpointUnreadable as damage:
-        if place.withdraw is None or isinstance(damage, LaterFormat):
+        if place.withdraw is None or isinstance(damage, LaterFormat | Gone):
             raise
-        return await _withdraw_unreadable(replica, request, place, response, choice.workflow, damage)
+        return await _withdraw_unreadable(
+            replica, request, place, response, choice.workflow, damage
+        )
     run = new_run(replica, response, choice.workflow, base, request.caller)
     try:
         turn = Turn(replica, response, run, base, request.traceparent)
@@ -197,7 +204,12 @@ async def _launch(
     """Start the turn, and wait until its first write has admitted it."""
     replica, response, settings = turn.replica, turn.response, turn.replica.settings
     successor = Successor(
-        response.id.own, place.sent(), meant, request.caller.user, turn.recorder.settled, place.outside
+        response.id.own,
+        place.sent(),
+        meant,
+        request.caller.user,
+        turn.recorder.settled,
+        place.outside,
     )
     admission = writes.admission(
         response, place.input.items, successor, place.at, place.conversation, sole=place.resumes

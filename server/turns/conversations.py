@@ -78,11 +78,17 @@ class Conversations:
         raise refusals.keeps_changing()
 
     async def _save(
-        self, key: Key, new: Conversation, old: StoredConversation | None, deletions: Deletions | None
+        self,
+        key: Key,
+        new: Conversation,
+        old: StoredConversation | None,
+        deletions: Deletions | None,
     ) -> bool:
         store, settings = self._replica.store, self._replica.settings
         if len(new.added) > settings.max_items or len(dump(new)) > settings.max_body_bytes:
-            message = "More items wait for the next turn than one request may hold. Run a turn first."
+            message = (
+                "More items wait for the next turn than one request may hold. Run a turn first."
+            )
             raise ApiError("request_too_large", message, param="items")
         return await writes.save_conversation(store, settings, key, new, old, deletions)
 

@@ -22,7 +22,7 @@ from . import refusals
 from .draft import Choice
 from .place import Place
 from .request import BRINGS_INPUT, Cause, TurnRequest
-from .twins import Busy, Retry, Rival, Same
+from .twins import Busy, Found, Retry, Rival, Same
 
 
 @dataclass(slots=True)
@@ -30,7 +30,7 @@ class Facts:
     request: TurnRequest
     place: Place
     choice: Choice
-    earlier: Same | Rival | Retry | Busy | None
+    earlier: Found | None
     answerer: Caller | None
     """The caller as requests know it: None if there is no authentication."""
     served: Callable[[], Sequence[Workflow]]
@@ -115,7 +115,11 @@ def an_answer_is_not_the_callers_to_give(facts: Facts) -> Decision | None:
 
 def an_approver_sends_messages(facts: Facts) -> Decision | None:
     new, parent = facts.place.input, facts.place.parent
-    if parent is None or parent.visible_to(facts.request.caller) or not (new.messages or new.history):
+    if (
+        parent is None
+        or parent.visible_to(facts.request.caller)
+        or not (new.messages or new.history)
+    ):
         return None
     message = "An approver sends only answers, and no messages, into another's conversation."
     return _refuse("not_allowed", message, "input")

@@ -70,7 +70,9 @@ def conclude(
         # Whoever cancels a turn means it to stop. Only a failure stalls one that was not before.
         was_stalled = base.parent.stalled_turns if base.parent else []
         broken = broken_turns(outcome.checkpoint)
-        response.stalled = [n for n in response.stalled if n in broken and (error or n in was_stalled)]
+        response.stalled = [
+            n for n in response.stalled if n in broken and (error or n in was_stalled)
+        ]
 
     timeline.cut_off()
     if response.waiting and not response.broken:
@@ -78,7 +80,8 @@ def conclude(
         for item in closing_items(response, reader, timeline.items, mcp_approvals=mcp):
             timeline.add(item)
             response.closing += 1
-    response.output, response.usage = timeline.items, recorder.usage and usage_row(recorder.usage)
+    response.output = timeline.items
+    response.usage = usage_row(recorder.usage) if recorder.usage else None
     timeline.finish(response)
     events, response.events = timeline.take(), timeline.position
     said = reply_digest(response) if response.branch else None

@@ -19,7 +19,7 @@ _LATER = 3600
 
 
 async def finish_erasure(replica: Replica, key: Key) -> None:
-    """Erase what can be erased of a conversation's deletions, and arrange to come back for the rest."""
+    """Erase what can be erased of a conversation's deletions, and come back for the rest."""
     store, janitor, entry = replica.store, replica.janitor, indexes.erasure(key, 0)
 
     async def read() -> Deletions:
@@ -38,7 +38,9 @@ async def finish_erasure(replica: Replica, key: Key) -> None:
         await janitor.drop(entry, unfinished)
     else:
         later = min(_LATER, replica.settings.retention_seconds / 8)
-        await janitor.postpone([entry], store.now() + (_SOON if erased is Erased.NOT_YET else later))
+        await janitor.postpone(
+            [entry], store.now() + (_SOON if erased is Erased.NOT_YET else later)
+        )
 
 
 async def try_to_erase(replica: Replica, key: Key) -> None:
@@ -52,8 +54,9 @@ async def try_to_erase(replica: Replica, key: Key) -> None:
 async def erase_after_turn(
     replica: Replica, response: Response, checkpoint: Checkpoint, deletions: Deletions
 ) -> None:
-    """Most turns beside a long pause free nothing, which their own checkpoint shows with no read."""
+    """Most turns beside a long pause free nothing, as their own checkpoint shows at once."""
     for number, item in enumerate(deletions.items):
-        if not (item.erased or (item.position is not None and replays(checkpoint, item.position, number))):
+        needed = item.position is not None and replays(checkpoint, item.position, number)
+        if not (item.erased or needed):
             return await try_to_erase(replica, response.key)
     return None

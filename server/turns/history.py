@@ -62,7 +62,7 @@ def _clues_in(reply: Sequence[Item]) -> list[ids.Id | str]:
 
 
 def calls_in(reply: Sequence[Item]) -> list[str]:
-    """The calls of ours that a resent reply names, as an item or by a ref in its text, last first."""
+    """The calls of ours that a resent reply names, as an item or by a ref, last first."""
     calls = [item.call_id or _ref_in(item) for item in reversed(reply)]
     return list(dict.fromkeys(call for call in calls if call and ids.of_call(call)))
 

@@ -74,7 +74,9 @@ class IdempotencyKey:
             self._reserved = id
 
     async def bind(self, response: Response) -> None:
-        if response.id != self._claim.id and not await self._claim.name_existing(self._request, response):
+        if response.id != self._claim.id and not await self._claim.name_existing(
+            self._request, response
+        ):
             raise Conflict
 
     async def release(self) -> None:

@@ -67,4 +67,6 @@ async def _open(replica: Replica, ledger: Ledger, caller: Caller, call_id: str) 
         return None
     response, request = found[0].response, found[1]
     lapsed = request.deadline is not None and request.deadline <= replica.store.now()
-    return (response, request) if not lapsed and _is_for(replica, caller, response, request) else None
+    return (
+        (response, request) if not lapsed and _is_for(replica, caller, response, request) else None
+    )

@@ -94,7 +94,7 @@ class Listing:
         raise ApiError("not_found", f"Item {quote(item_id)} was not found in this conversation.")
 
     async def head(self) -> Link | None:
-        """None only before the first turn: a conversation never begins anew for want of its head."""
+        """None only before the first turn: a conversation never begins anew for lack of a head."""
         if self._conversation.head is None:
             return None
         if (link := await self._link(self._conversation.head)) is None:
@@ -124,7 +124,12 @@ class Listing:
     async def _groups(self, descending: bool, near: str | None) -> AsyncIterator[Group]:
         """Begins at the response that the item id `near` names, if it names one here."""
         last, id, start = await self.last(), ids.of_item(near), None
-        if last and id and id.conversation == self._key.name and (named := await self._link(id.own)):
+        if (
+            last
+            and id
+            and id.conversation == self._key.name
+            and (named := await self._link(id.own))
+        ):
             start = named.response if await self._ledger.descends(last, named.response) else None
         if descending and start is None:
             yield Group(self._conversation.added)

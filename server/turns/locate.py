@@ -147,7 +147,7 @@ class Locator:
                 place.missed += link.said()
             else:
                 seen, place.missed = link.response, []
-                # A sender who names an earlier response, and no conversation, has not seen this one.
+                # Only a conversation stands for its latest reply. An id or a history names its own.
                 if place.conversation is not None and not seen.broken:
                     last_seen_whole = seen
         place.at, place.seen = link, seen

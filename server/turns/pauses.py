@@ -62,7 +62,7 @@ def _shown_as_calls(response: Response, caller: Caller | None) -> list[PendingRe
 def closing_items(
     response: Response, caller: Caller | None, said: list[OutputItem], *, mcp_approvals: bool
 ) -> list[OutputItem]:
-    """What a paused response ends with: word of what waits for others, then the caller's requests."""
+    """The end of a paused response: word of what waits for others, then the caller's requests."""
 
     def is_mine(request: PendingRequest) -> bool:
         if response.asks_in_words:

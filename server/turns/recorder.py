@@ -46,7 +46,9 @@ def render_trace(response: Response, rows: list[list[Any]]) -> list[dict[str, An
 
 
 class Recorder:
-    def __init__(self, response: Response, encoder: Encoder | None, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, response: Response, encoder: Encoder | None, clock: Callable[[], float]
+    ) -> None:
         self._response, self._clock = response, clock
         self.timeline = Timeline(encoder)
         self.usage: Usage | None = None

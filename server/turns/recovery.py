@@ -56,7 +56,9 @@ async def take_over(replica: Replica, unfinished: Unfinished) -> bool:
     if (fence := await replica.leases.claim(response, unfinished)) is None:
         return True
 
-    run = new_run(replica, response, workflow or replica.stand_in, base, response.audience, checkpoint)
+    run = new_run(
+        replica, response, workflow or replica.stand_in, base, response.audience, checkpoint
+    )
     traceparent = next((commit.get("traceparent") for commit in unfinished.commits), None)
     turn = Turn(replica, response, run, base, traceparent, Phase.CLAIMED)
     turn.recorder.recover(unfinished.commits, unfinished.lease.cursor)

@@ -15,15 +15,17 @@ from ..ledger.records import RESPONSES_WIRE
 
 
 class Cause(Enum):
-    """Why a turn begins. A wire says CHAT, and locating may find that it is an APPROVER."""
+    """Why a turn begins. A wire says CHAT, and locating may find that it is another."""
 
     CHAT = auto()
     APPROVER = auto()
+    OPERATOR = auto()
+    """Somebody who is entitled to resumes a failure from beside its chat."""
     WITHDRAWAL = auto()
     DEADLINE = auto()
 
 
-BRINGS_INPUT = frozenset({Cause.CHAT, Cause.APPROVER})
+BRINGS_INPUT = frozenset({Cause.CHAT, Cause.APPROVER, Cause.OPERATOR})
 """These causes carry answers or messages, and a retry of theirs resumes a failure."""
 
 UNATTENDED = frozenset({Cause.DEADLINE})

@@ -108,7 +108,7 @@ class Resent:
         return None
 
     async def _children(self, link: Link, sent: str, heard: str) -> list[Link]:
-        """Of the ended responses that this input made: the one with this reply, the last, the first."""
+        """Of the responses that this input made: the one with this reply, the last, the first."""
         ledger, found = self._ledger, []
         if later := await ledger.later_child(link.response, sent):
             found.append(await ledger.child_that_said(link.response, sent, heard))

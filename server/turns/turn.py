@@ -118,7 +118,7 @@ class Turn:
         if self._spans is not None:
             for event in self._before_spans:
                 self._spans.event(event)
-        # Copies of a request under one Idempotency-Key have one id. The admitted one takes the place.
+        # Copies of a request under one Idempotency-Key share an id. The admitted one stays here.
         replica.turns.setdefault(response.id, self)
         replica.background_turns += response.background
         replica.spawn(self._live(verdict, taken_over))

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from rejoinder.engine import InvalidAnswer, WorkflowChanged
 from rejoinder.engine.host import VersionMissing
 
+from ..ledger.items import OutputItem
 from ..ledger.reader import Ledger, Link
 from ..ledger.records import Response, Successor
 from .draft import Choice, draft_response
@@ -25,7 +26,7 @@ from .history import NOTHING, NewInput
 from .place import Place
 from .replay import meaning, new_run, restore
 from .replica import Replica
-from .request import BRINGS_INPUT, TurnRequest
+from .request import BRINGS_INPUT, Cause, TurnRequest
 
 
 @dataclass(slots=True)
@@ -56,9 +57,12 @@ class Busy:
     running: Response
 
 
+Found = Same | Rival | Retry | Busy
+
+
 @dataclass(slots=True)
 class Earlier:
-    found: Same | Rival | Retry | Busy
+    found: Found
     respelt: bool = False
     """It is a twin only in its meaning, and was sent in other words or another order."""
 
@@ -72,13 +76,17 @@ async def find_earlier(
     if place.cause not in BRINGS_INPUT:
         return Earlier(Rival(link))
     ledger = replica.ledger
-    twin = await _sent_before(ledger, place, request.caller.user)
-    respelt = False
-    if twin is None and link.spent:
-        if link.successor.meant != await _meant(replica, request, place, choice):
-            return Earlier(Rival(link))
-        twin, respelt = link.successor, link.successor.sent != place.sent()
-    return twin and Earlier(await _what_came_of(ledger, place, twin), respelt)
+    if twin := await _sent_before(ledger, place, request.caller.user):
+        return Earlier(await _what_came_of(ledger, place, twin))
+    if not link.spent:
+        return None
+    if place.resumes and link.response.broken and link.response.stalled_turns:
+        # The chat has gone on past this failure, and will hear the outcome as an approver's.
+        return Earlier(await _retry(ledger, replace(place, cause=Cause.OPERATOR), link))
+    if link.successor.meant != await _meant(replica, request, place, choice):
+        return Earlier(Rival(link))
+    respelt = link.successor.sent != place.sent()
+    return Earlier(await _what_came_of(ledger, place, link.successor), respelt)
 
 
 async def _sent_before(ledger: Ledger, place: Place, user: str | None) -> Successor | None:
@@ -114,29 +122,37 @@ async def _meant(
         await run.close()
 
 
-async def _what_came_of(ledger: Ledger, place: Place, twin: Successor) -> Same | Rival | Retry | Busy:
-    """Follow a twin through every earlier retry, to its result or to where it can be resumed."""
-    while True:
-        assert place.at is not None
-        link = await ledger.next(place.at, twin)
-        if link is None or link.response.deleted or not link.response.store:
-            return Rival(replace(place.at, successor=twin))
-        if not link.response.broken:
-            return Same(link.response)
-        resumable = await _where_to_resume(ledger, place, link)
-        if not isinstance(resumable, Place):
-            return resumable
-        place = resumable
-        assert place.at is not None
-        if (resumed := await _sent_before(ledger, place, None)) is None:
+async def _what_came_of(ledger: Ledger, place: Place, twin: Successor) -> Found:
+    made = await _made_by(ledger, place, twin)
+    return await _retry(ledger, place, made) if isinstance(made, Link) else made
+
+
+async def _made_by(ledger: Ledger, place: Place, twin: Successor) -> Same | Rival | Link:
+    """The twin's response, as a bare link if it broke."""
+    assert place.at is not None
+    link = await ledger.next(place.at, twin)
+    if link is None or link.response.deleted or not link.response.store:
+        return Rival(replace(place.at, successor=twin))
+    return link if link.response.broken else Same(link.response)
+
+
+async def _retry(ledger: Ledger, place: Place, broken: Link) -> Found:
+    """Follow a broken response through every earlier retry, to a result or to where it resumes."""
+    while isinstance(there := await _where_to_resume(ledger, place, broken), Place):
+        assert there.at is not None
+        if (resumed := await _sent_before(ledger, there, None)) is None:
             # Where a line cannot fork, the chat has moved on, and so has ended the broken turn.
-            return Same(link.response) if place.at.spent else Retry(place)
-        twin = resumed
+            return Same(broken.response) if there.at.spent else Retry(there)
+        if not isinstance(made := await _made_by(ledger, there, resumed), Link):
+            return made
+        broken = made
+    return there
 
 
 async def _where_to_resume(ledger: Ledger, place: Place, link: Link) -> Place | Same | Busy:
     """Pass the responses that came after a broken one and left its turn as it was."""
-    broken, missed = link.response, []
+    broken = link.response
+    missed: list[OutputItem] = []
     while (successor := link.successor) and (following := await ledger.next(link)):
         later = following.response
         if link.response.held and not set(later.gave_up).isdisjoint(broken.turns):
@@ -151,4 +167,6 @@ async def _where_to_resume(ledger: Ledger, place: Place, link: Link) -> Place | 
         return Same(broken)
     # An approver does not revive a turn that the chat has cancelled.
     only = broken.turns if place.outside else ()
-    return Place(place.cause, NewInput(), link, place.conversation, broken, missed, resume_only=only)
+    return Place(
+        place.cause, NewInput(), link, place.conversation, broken, missed, resume_only=only
+    )

@@ -14,7 +14,7 @@ import time
 
 from rejoinder import Agent, Context, Request, step_key, tool, workflow
 from rejoinder.orchestrations import handoff
-from rejoinder.server.turns.lease import Fence
+from rejoinder.server.ledger.leases import Fence
 from rejoinder.testing import ScriptedModel
 
 _file = os.open(os.environ["EXECUTIONS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["rejoinder.server.protocol"]):
-    from rejoinder.server.protocol.errors import ApiError
-    from rejoinder.server.protocol.parse import parse_json
+with atheris.instrument_imports(include=["rejoinder.server.http", "rejoinder.server.wires"]):
+    from rejoinder.server.errors import ApiError
+    from rejoinder.server.http.body import parse_json
 
 from tests.server.samples import ITEMS, REQUESTS, check_any_body, places
 

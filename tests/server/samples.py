@@ -4,10 +4,15 @@ import json
 
 import orjson
 
+from rejoinder.engine import Caller
 from rejoinder.engine.host import dump_message, load_message
-from rejoinder.server.protocol.errors import ApiError
-from rejoinder.server.protocol.parse import is_unknown_tool_error, parse_create
-from rejoinder.server.protocol.response import render_response
+from rejoinder.server.errors import ApiError
+from rejoinder.server.ledger.ids import Id
+from rejoinder.server.ledger.items import from_listed
+from rejoinder.server.ledger.records import Response
+from rejoinder.server.turns.history import is_unknown_tool_error
+from rejoinder.server.wires.responses.parse import parse_create
+from rejoinder.server.wires.responses.render import render_response
 from tests.support.strict import check_error, check_item, check_response
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 40}}}
@@ -65,23 +70,15 @@ REQUESTS = [
 
 def parse(request, *, max_depth=128, max_items=100):
     body = request if isinstance(request, bytes) else json.dumps(request).encode()
-    return parse_create(body, max_depth=max_depth, max_items=max_items)
+    return parse_create(body, Caller(), max_depth=max_depth, max_items=max_items)
 
 
-def rendered(**fields):
-    defaults = {
-        "id": "resp_1",
-        "model": "refund",
-        "created_at": 1,
-        "completed_at": 2,
-        "status": "completed",
-        "output": [],
-        "options": {},
-        "background": False,
-        "store": True,
-    }
-    unset = ("previous_response_id", "conversation", "usage", "error", "incomplete_reason")
-    return render_response(**dict.fromkeys(unset) | defaults | fields)
+def rendered(*, output=(), status="completed", completed_at=2, **fields):
+    """A response object. Its `output` is given in the form in which it is sent."""
+    response = Response(
+        "shop", Id("c", "r"), "refund", 1, 1, status, [], completed_at=completed_at, **fields
+    )
+    return render_response(response) | {"id": "resp_1", "output": list(output)}
 
 
 def check_any_body(body, *, strictly=True):
@@ -93,19 +90,21 @@ def check_any_body(body, *, strictly=True):
         assert len(error.message) < 600
         check_error(orjson.loads(error.body()))
         return
-    orjson.dumps([create.model, create.previous_response_id, create.conversation])
+    orjson.dumps([create.model, create.target])
     assert parse(orjson.dumps(create.options)).options == create.options
     response = orjson.loads(orjson.dumps(rendered(options=create.options)))
     if strictly:
         check_response(response)
     for item in create.items:
-        orjson.dumps([item.id, item.call_id, item.name, item.wire])
+        orjson.dumps([item.id, item.call_id, item.name, item.listed])
         is_unknown_tool_error(item.output)
         if item.message is not None:
             stored = orjson.dumps(dump_message(item.message))
             assert load_message(orjson.loads(stored)) == item.message
+        if item.kind != "reference":
+            assert from_listed(item.listed).listed == item.listed
         if strictly and item.kind != "reference":
-            check_item({"id": "item_1", **item.wire})
+            check_item({"id": "item_1", **item.listed})
 
 
 def places(value):

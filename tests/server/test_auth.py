@@ -5,8 +5,8 @@ import pytest
 from starlette.requests import Request
 
 from rejoinder.engine import Caller
-from rejoinder.server.auth import Auth, check_listen_address
-from rejoinder.server.protocol.errors import ApiError
+from rejoinder.server.errors import ApiError
+from rejoinder.server.http.auth import Auth, check_listen_address
 from rejoinder.server.settings import SettingsError, load_settings
 
 DIGEST = hashlib.sha256(b"k1").hexdigest()

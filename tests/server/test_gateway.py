@@ -6,8 +6,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
 
-from rejoinder.server.gateway import bounded, error_response, read_body, wrap
-from rejoinder.server.protocol.errors import ApiError
+from rejoinder.server.errors import ApiError
+from rejoinder.server.http.gateway import bounded, error_response, read_body, wrap
 from rejoinder.server.settings import load_settings
 from rejoinder.server.telemetry.logs import log_context
 from tests.server.sockets import listening

@@ -5,11 +5,12 @@ import pytest
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
 from rejoinder.engine.host import assemble, seal, unseal
 from rejoinder.server.ledger import checkpoints, erasure, fields
-from rejoinder.server.ledger.checkpoints import Checkpoints, place_after
-from rejoinder.server.ledger.events import seal_events, unseal_events
+from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
+from rejoinder.server.ledger.forms import dump, load
+from rejoinder.server.ledger.ids import Id, mint
 from rejoinder.server.ledger.reader import Ledger
-from rejoinder.server.ledger.records import Conversation, Response, dump, load
-from rejoinder.server.protocol.ids import Id, mint
+from rejoinder.server.ledger.records import Conversation, Response
+from rejoinder.server.ledger.sealing import seal_events, unseal_events
 from rejoinder.server.stores import Key, Write, open_store
 
 
@@ -38,7 +39,7 @@ async def turn(store, cache, parent, said, **options):
     response = response_after(parent, **options)
     base = await cache.load(parent)
     checkpoint = assemble({}, Transcript([*base.transcript, Message("user", said)]))
-    put = cache.pack(response, checkpoint, parent, base)
+    put = cache.pack(response, checkpoint, Base(parent, base))
     put[fields.RESPONSE + response.id.own] = response.dump()
     assert await store.write(response.key, Write(put=put))
     cache.committed(response, checkpoint)

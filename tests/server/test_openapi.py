@@ -4,9 +4,8 @@ import orjson
 import pytest
 from jsonschema import Draft202012Validator
 
-from rejoinder.engine import Usage
-from rejoinder.server.protocol.errors import ApiError
-from rejoinder.server.protocol.openapi import document
+from rejoinder.server.errors import ApiError
+from rejoinder.server.wires.openapi import document
 from tests.server.samples import REQUESTS, parse, rendered
 
 DOCUMENT = document()
@@ -31,7 +30,7 @@ def test_it_describes_what_is_read_and_written(request_):
     create = parse(request_)
     validator("CreateResponse").validate(request_ | create.options)
     output = [{"id": "a", **item.wire} for item in create.items if item.kind != "reference"]
-    response = rendered(options=create.options, output=output, usage=Usage(1, 2))
+    response = rendered(options=create.options, output=output, usage=[1, 2])
     validator("Response").validate(response)
     assert response.keys() <= SCHEMAS["Response"]["properties"].keys()
     validator("Error").validate(orjson.loads(ApiError("not_found", "Gone.").body()))

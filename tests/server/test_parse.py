@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rejoinder.engine import File, Image, Message, Text, ToolCall, ToolResult, Usage
-from rejoinder.server.protocol.errors import ApiError
-from rejoinder.server.protocol.parse import Page, is_unknown_tool_error, parse_json, parse_page
-from rejoinder.server.protocol.response import render_page
+from rejoinder.engine import File, Image, Message, Text, ToolCall, ToolResult
+from rejoinder.server.errors import ApiError
+from rejoinder.server.http.body import parse_json
+from rejoinder.server.http.paging import Page, parse_page, render_page
+from rejoinder.server.turns.history import is_unknown_tool_error
 from tests.server.samples import (
     ITEMS,
     REQUESTS,
@@ -122,7 +123,7 @@ def test_items_become_transcript_messages():
         File("AA==", filename="a.pdf"),
     ]
     assert items[0].message == Message("system", "Be brief.")
-    assert items[0].wire["role"] == "developer"
+    assert items[0].listed["role"] == "developer"
     assert items[1].message == Message("user", [Text("Grüße, 世界 🙂"), *attachments])
     assert (items[2].kind, items[2].id, items[2].message) == ("reasoning", "rs_1", None)
     assert items[3].message == Message("assistant", "Hello")
@@ -214,11 +215,11 @@ def test_options_come_out_in_one_spelling():
 
 def test_a_response_echoes_its_options_and_sums_its_usage():
     options = parse(REQUESTS[2]).options
-    response = rendered(options=options, usage=Usage(5, 3, 2, 1, 1), conversation="conv_1")
+    response = rendered(options=options, usage=[5, 3, 2, 1, 1], in_conversation=True)
     check_response(response)
     assert response["text"]["format"]["schema"] == SCHEMA
     assert (response["temperature"], response["metadata"]) == (0, {"order": "A17"})
-    assert (response["usage"]["total_tokens"], response["conversation"]) == (8, {"id": "conv_1"})
+    assert (response["usage"]["total_tokens"], response["conversation"]) == (8, {"id": "conv_c"})
     assert len(rendered()) == 31
 
 

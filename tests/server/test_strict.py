@@ -9,7 +9,7 @@ import openai
 import pytest
 from starlette.responses import JSONResponse, StreamingResponse
 
-from rejoinder.server.protocol.response import render_page
+from rejoinder.server.http.paging import render_page
 from tests.server.samples import rendered
 from tests.server.sockets import listening
 from tests.support import strict
@@ -62,7 +62,7 @@ def stream(*body, status="completed"):
     if status == "completed":
         ending = [{"type": "response.completed", "response": rendered(output=output)}]
     else:
-        failed = {"response": rendered(output=output, status=status, error=FAILURE)}
+        failed = {"response": rendered(output=output, status=status) | {"error": FAILURE}}
         ending = [
             FAILURE | {"type": "error", "error": FAILURE},
             failed | {"type": "response.failed"},

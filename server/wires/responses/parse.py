@@ -1,4 +1,4 @@
-"""From the body of `POST /responses` to a turn request, or to an `ApiError` that names the cause."""
+"""From the body of `POST /responses` to a turn request, or to an error that names the cause."""
 
 from __future__ import annotations
 

@@ -21,7 +21,9 @@ async def list_requests(context: RequestContext) -> Reply:
     page = parse_page(query)
     wanted = {name: query[name] for name in ("agent", "kind") if query.get(name)}
     found: list[Json] = []
-    async for batch in inbox.listed(context.replica, caller, page.after, descending=page.descending):
+    async for batch in inbox.listed(
+        context.replica, caller, page.after, descending=page.descending
+    ):
         entries = (_entry(caller, *each) for each in batch)
         found += [entry for entry in entries if wanted.items() <= entry.items()]
         if len(found) > page.limit:

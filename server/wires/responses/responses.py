@@ -22,7 +22,10 @@ from .render import render_response
 async def create(context: RequestContext) -> Reply:
     settings = context.replica.settings
     parse = partial(
-        parse_create, caller=context.caller, max_depth=settings.max_depth, max_items=settings.max_items
+        parse_create,
+        caller=context.caller,
+        max_depth=settings.max_depth,
+        max_items=settings.max_items,
     )
     return await serve_turn(context, await context.parsed(parse), _reply)
 

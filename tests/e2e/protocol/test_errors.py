@@ -5,8 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rejoinder.server.ledger import fields
-from rejoinder.server.protocol import ids
+from rejoinder.server.ledger import fields, ids
 from rejoinder.server.stores import Key, Write, open_store
 from tests.support.redis import RedisServer
 
@@ -112,7 +111,7 @@ def damage(store_url, response, prefix, data):
 
 
 def test_damaged_state_is_an_error_and_can_still_be_deleted(serve, store_url, desk):
-    env = desk.env | {"REJOINDER_API_KEYS": "shop/ann:ann,shop/bob:bob,else:else"}
+    env = desk.env | {"REJOINDER_API_KEYS": "shop/ann:ann,shop/bob:bob,shop:shop,else:else"}
     with serve(APP, store=store_url, env=env) as server, Api(server, "ann") as api:
         conversation = api.sdk.conversations.create().id
         head = api.create("recall", "one", conversation=conversation)
@@ -130,9 +129,11 @@ def test_damaged_state_is_an_error_and_can_still_be_deleted(serve, store_url, de
         ):
             assert refusal(reply) == (500, "checkpoint_unreadable")
         assert refusal(api.as_("bob").http.delete(at(linked))) == (404, "not_found")
-        for response in (garbled, linked):
+        # Nothing says any more whose the garbled one is.
+        assert refusal(api.http.delete(at(garbled))) == (404, "not_found")
+        for response, key in ((garbled, "shop"), (linked, "ann")):
             assert refusal(api.as_("else").http.delete(at(response))) == (404, "not_found")
-            assert api.http.delete(at(response)).json()["deleted"]
+            assert api.as_(key).http.delete(at(response)).json()["deleted"]
             assert refusal(api.http.get(at(response))) == (404, "not_found")
 
 

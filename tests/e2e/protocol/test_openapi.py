@@ -2,7 +2,7 @@
 
 from jsonschema import Draft202012Validator
 
-from rejoinder.server.routes import routes
+from rejoinder.server.wires import routes
 
 from .wire import calls, user
 
@@ -11,7 +11,7 @@ def test_the_document_describes_exactly_the_route_table(api):
     paths = api.get("/openapi.json")["paths"]
 
     described = {(method.upper(), path) for path in paths for method in paths[path]}
-    routed = {(method, r.path) for r in routes(None) for method in r.methods - {"HEAD"}}
+    routed = {(method, r.path) for r in routes(None, None) for method in r.methods - {"HEAD"}}
     assert described == routed
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from rejoinder import workflow
 from rejoinder.server import create_app
-from rejoinder.server.routes.endpoint import Endpoint
+from rejoinder.server.http.endpoint import Endpoint
 
 from ..protocol.wire import Api, answers, assistant, at, calls, output, refusal, text, told, user
 from .site import fresh, inbox
