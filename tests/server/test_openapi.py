@@ -29,7 +29,7 @@ def test_the_document_is_consistent():
 def test_it_describes_what_is_read_and_written(request_):
     create = parse(request_)
     validator("CreateResponse").validate(request_ | create.options)
-    output = [{"id": "a", **item.wire} for item in create.items if item.kind != "reference"]
+    output = [{"id": "a", **item.listed} for item in create.items if item.kind != "reference"]
     response = rendered(options=create.options, output=output, usage=[1, 2])
     validator("Response").validate(response)
     assert response.keys() <= SCHEMAS["Response"]["properties"].keys()
