@@ -86,11 +86,16 @@ class Claim:
         if self.id is None:
             return True
         key, own = Key(self.key.tenant, self.id.conversation), self.id.own
-        if not await self._store.fields(key, ""):
-            return True  # the conversation is gone, and a mark must not bring its record back
-        write = Write({fields.RESPONSE + own: Expect.ABSENT}, {fields.DELETED + own: fields.FLAG})
-        write.keep_until = self._store.now() + self._kept
-        return await self._store.write(key, write)
+        # The mark must not bring back the record of a conversation that is being deleted, so it
+        # expects some other field to be there still. With the record gone, nothing is admitted.
+        while names := await self._store.fields(key, ""):
+            if fields.RESPONSE + own in names:
+                return False
+            expect = {fields.RESPONSE + own: Expect.ABSENT, min(names): Expect.PRESENT}
+            write = Write(expect, {fields.DELETED + own: fields.FLAG}, proof=fields.DELETED + own)
+            if await self._store.write(key, write):
+                break
+        return True
 
 
 async def drop(store: Store, tenant: str, name: str, id: Id) -> None:

@@ -142,8 +142,8 @@ def listed_input(item: Json, response: Id, index: int) -> Json:
 
 def without_content(item: Json) -> Json:
     """A listed item or an output item with all that was said in it removed."""
-    empty = {"content": [], "summary": [], "arguments": "{}", "output": ""}
-    return {name: empty.get(name, value) for name, value in item.items() if name != "text"}
+    empty = {"text": "", "content": [], "summary": [], "arguments": "{}", "output": ""}
+    return {name: empty.get(name, value) for name, value in item.items()}
 
 
 def text_part(kind: str, text: str) -> Json:
