@@ -23,7 +23,7 @@ from rejoinder.engine import (
 from rejoinder.engine.host import LaterFormat, VersionMissing, dumps
 
 from ..errors import ApiError, quote
-from ..ledger.reader import Gone
+from ..ledger.reader import Outdated
 from ..lifetime import Lifetime
 from ..stores import StoreUnavailable
 from ..turns import limits
@@ -94,7 +94,7 @@ def as_api_error(error: Exception) -> ApiError:
             return ApiError("invalid_request", str(error), param="input")
         case VersionMissing() | LaterFormat():  # another replica may be able to serve it
             return ApiError("unavailable", str(error))
-        case Gone():
+        case Outdated():
             return ApiError("not_found", str(error))
         case WorkflowChanged():
             log.warning("%s", error, exc_info=error.__cause__)

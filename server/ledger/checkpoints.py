@@ -33,7 +33,7 @@ from rejoinder.engine.host import (
 
 from ..stores import Key, Store
 from . import fields
-from .reader import Ledger, Link, StoredConversation, Unfinished
+from .reader import Ledger, Link, Outdated, StoredConversation, Unfinished
 from .records import NO_DELETIONS, Deletions, Response
 from .sealing import seal, unseal_as
 
@@ -123,11 +123,17 @@ class Checkpoints:
             # Version 0.1.0 noted only the position of a deleted item, and hid it from every turn.
             conversation = conversation or await self._ledger.conversation(response.key)
             gone += set(conversation.value.hidden if conversation else ()).difference(hidden)
-        checkpoint = await self.load(response, [at for at in gone if at is not None])
+        checkpoint = await self.load(response, [at for at in gone if at is not None], deletions)
         return Base(response, checkpoint, deletions, hidden)
 
-    async def load(self, response: Response | None, gone: Sequence[int] = ()) -> Checkpoint:
-        """The checkpoint that an ended response names, with the `gone` messages emptied."""
+    async def load(
+        self, response: Response | None, gone: Sequence[int] = (), as_of: Deletions | None = None
+    ) -> Checkpoint:
+        """The checkpoint that an ended response names, with the `gone` messages emptied.
+
+        Raises `Outdated` if the conversation's deletions are no longer `as_of` those given, for
+        then its pieces may no longer fit the response as it was read.
+        """
         if response is None:
             return Checkpoint()
         if response.lost:
@@ -137,7 +143,7 @@ class Checkpoints:
         lines = await self._ledger.lines(response, min(known, snapshot))
         wanted = [fields.MESSAGES + piece for piece in _pieces(lines, known, response.depth)]
         chain = [fields.JOURNAL + piece for piece in _pieces(lines, snapshot, response.depth)]
-        found = await self._read(response, wanted + chain)
+        found = await self._read(response, wanted + chain, as_of)
         for number, data in enumerate(found[: len(wanted)], known):
             if number == line.pieces:  # unless another turn has added it meanwhile
                 line.messages += _read_messages(unseal_as(list, data), len(line.messages))
@@ -156,8 +162,14 @@ class Checkpoints:
                 messages[at] = emptied(messages[at])
         return assemble(checked(rows), Transcript(messages, response.length))
 
-    async def _read(self, response: Response, names: list[str]) -> list[bytes]:
-        found = await self._store.read(response.key, names) if names else []
+    async def _read(
+        self, response: Response, names: list[str], as_of: Deletions | None
+    ) -> list[bytes]:
+        if not names:
+            return []
+        deletions, *found = await self._store.read(response.key, [fields.DELETIONS, *names])
+        if as_of is not None and deletions != as_of.stored:
+            raise Outdated("Something in the conversation has just been deleted.")
         present = [data for data in found if data is not None]
         if len(present) < len(found):
             count = len(found) - len(present)

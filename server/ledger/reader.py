@@ -27,8 +27,8 @@ _YIELD_EVERY = 32
 """Steps of a walk. SQLite answers without waiting, so a long walk would hold up the event loop."""
 
 
-class Gone(CheckpointUnreadable):
-    """A response was deleted, or expired, while its parts were being read."""
+class Outdated(CheckpointUnreadable):
+    """Something was deleted while a response's parts were being read. Nothing is damaged."""
 
 
 @dataclass(slots=True)
@@ -88,7 +88,7 @@ class Ledger:
     async def missing(self, response: Response, what: str) -> CheckpointUnreadable:
         """The error for a part that is not there. It is damage only if the response still is."""
         if await self.field(response.key, fields.RESPONSE + response.id.own) is None:
-            return Gone("The response has been deleted.")
+            return Outdated("The response has been deleted.")
         return CheckpointUnreadable(what)
 
     # Responses, and the ways between them.

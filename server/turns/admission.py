@@ -7,6 +7,7 @@ still to hold. If it does not, the turn has had no effect yet, and the request i
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +18,7 @@ from ..errors import ApiError
 from ..ledger import ids, writes
 from ..ledger.checkpoints import Base
 from ..ledger.leases import Conflict
-from ..ledger.reader import Gone
+from ..ledger.reader import Outdated
 from ..ledger.records import Response, Successor
 from . import limits, refusals
 from .decide import Facts, Join, Refuse, Start, decide
@@ -48,33 +49,52 @@ class Ticket:
 
 async def admit(replica: Replica, request: TurnRequest) -> Ticket:
     """Raises `ApiError`, or the engine's `Refusal`, with nothing having changed."""
-    given = request.idempotency_key
-    key = IdempotencyKey(replica, request, given) if given else None
+    planner = _Planner(replica, request)
     for _ in range(_MOST_PLANS):
         try:
-            return await (
-                _plan_once(replica, request, key) if key else _plan(replica, request, None)
-            )
-        except (Conflict, Gone):
+            return await (planner.plan_under(planner.key) if planner.key else planner.plan())
+        except (Conflict, Outdated):
             continue
     raise refusals.keeps_changing()
 
 
-async def _plan_once(replica: Replica, request: TurnRequest, key: IdempotencyKey) -> Ticket:
-    if response := await key.response():
-        return Ticket(response)
-    try:
-        return await _plan(replica, request, key)
-    except (ApiError, Refusal):
-        # What stood in its way may be its own copy, admitted since the look above.
+class _Planner:
+    """One request, over all the times that it is planned."""
+
+    __slots__ = ("_replica", "_request", "_shown", "key")
+
+    def __init__(self, replica: Replica, request: TurnRequest) -> None:
+        self._replica, self._request = replica, request
+        given = request.idempotency_key
+        self.key = IdempotencyKey(replica, request, given) if given else None
+        self._shown: Collection[str] | None = None
+
+    async def plan_under(self, key: IdempotencyKey) -> Ticket:
         if response := await key.response():
             return Ticket(response)
-        await key.release()
-        raise
+        try:
+            return await self.plan()
+        except Outdated:
+            raise
+        except (ApiError, Refusal):
+            # What stood in its way may be its own copy, admitted since the look above.
+            if response := await key.response():
+                return Ticket(response)
+            await key.release()
+            raise
+
+    async def plan(self) -> Ticket:
+        place = await locate(self._replica, self._request)
+        # Whatever has been asked since the first plan, the sender cannot have seen.
+        if self._shown is not None:
+            place.shown = set(self._shown).intersection(place.shown)
+        self._shown = place.shown
+        return await _decide_and_act(self._replica, self._request, place, self.key)
 
 
-async def _plan(replica: Replica, request: TurnRequest, key: IdempotencyKey | None) -> Ticket:
-    place = await locate(replica, request)
+async def _decide_and_act(
+    replica: Replica, request: TurnRequest, place: Place, key: IdempotencyKey | None
+) -> Ticket:
     choice = choose_agent(replica, request, place)
     earlier = await find_earlier(replica, request, place, choice) if choice.workflow else None
     facts = Facts(
@@ -112,11 +132,11 @@ async def _start(
     response = draft_response(request, place, choice, _new_id(place, key), replica.store.now())
     response.claim = key.record if key else None
     if place.input.messages:
-        response.shown = list(place.shown)
+        response.shown = sorted(place.shown)
     try:
         base = await replica.checkpoints.base(response, place.at, place.conversation)
     except CheckpointUnreadable as damage:
-        if place.withdraw is None or isinstance(damage, LaterFormat | Gone):
+        if place.withdraw is None or isinstance(damage, LaterFormat | Outdated):
             raise
         return await _withdraw_unreadable(
             replica, request, place, response, choice.workflow, damage

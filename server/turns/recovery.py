@@ -15,7 +15,7 @@ from rejoinder.engine.host import LaterFormat, rows_of
 
 from ..errors import ApiError
 from ..ledger.checkpoints import Base, at_last_commit
-from ..ledger.reader import Link, Unfinished
+from ..ledger.reader import Link, Outdated, Unfinished
 from ..ledger.records import Response
 from .ending import interrupted
 from .follow import ended
@@ -42,6 +42,8 @@ async def take_over(replica: Replica, unfinished: Unfinished) -> bool:
         checkpoint = at_last_commit(base.checkpoint, unfinished)
     except LaterFormat:
         return False
+    except Outdated:
+        return True  # the next sweep reads it anew
     except CheckpointUnreadable as damage:
         # Its own response can still be ended; continuing that will say that it is damaged.
         base, checkpoint = Base(parent.response if parent else None), Checkpoint()
