@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain, takewhile
 
-from rejoinder.engine import Context, Message, UsageError, step_key
+from rejoinder.engine import Context, Message, Transcript, UsageError, step_key
 
 PRIVATE = "rejoinder.handoff"
 """The author of what a pattern passes to itself when it restarts. No agent sees it."""
@@ -114,11 +114,13 @@ def _child(parent: str, descendant: str) -> str:
     return descendant if end < 0 else descendant[:end]
 
 
-def newest_first(transcript: Sequence[Message], inner: Scope, viewer: str) -> Iterator[Message]:
+def newest_first(transcript: Transcript, inner: Scope, viewer: str) -> Iterator[Message]:
     """What the call at `viewer` sees. It is lazy, so reading the end of it costs only that end."""
 
     def placed(message: Message) -> bool:
-        return 0 <= message.position < len(transcript) and transcript[message.position] == message
+        """If so, the transcript's copy is shown, which is emptied once the message is deleted."""
+        at = message.position
+        return 0 <= at < len(transcript) and (transcript.has(message) or transcript[at] == message)
 
     def walk(scope: Scope | None, end: int, given: frozenset[int]) -> Iterator[Message]:
         if scope is None:

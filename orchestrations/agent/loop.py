@@ -2,29 +2,40 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import TypeAdapter
 
 from rejoinder.engine import Context, Declined, Message, PublicError, ToolCall, Workflow
 
 from ..models import Model, Prompt
+from ..models.providers import as_model
 from ..parts import tool_calls
+from ..refusal import Refused
 from ..requests import ClientTool, ToolApproval
 from ..schemas import as_input, read_json, schema_of
 from ..scopes import Scope, scope
 from ..tools.functions import invoke
-from ..tools.toolbox import Offered, Toolbox, ToolRoute, Transfer
-from .options import Declared, with_format, with_options, with_tool_choice
-from .views import prompting, view
+from ..tools.toolbox import AroundTool, Offered, Toolbox, ToolRoute, Transfer
+from .asking import AroundModel, Asker, Write, silent
+from .compaction import SMALLEST_BUDGET, summarise
+from .options import with_format, with_options, with_tool_choice
+from .summaries import Coverage, summary_part
+from .views import View, prompting
 
-Write = Callable[[str], None]
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model as PydanticModel
+
+Prepare = Callable[[], Awaitable[tuple[Prompt, View | None]]]
+"""Builds a prompt inside its step. It gives the view behind it too, if that may be summarised."""
 
 _JSON_ATTEMPTS = 3
+_MOST_SUMMARIES = 8
+"""In a row. Each at least halves the prompt."""
 
 
 class Agent(Workflow):
@@ -35,11 +46,15 @@ class Agent(Workflow):
     all be edited while runs are paused.
 
     Args:
+        model: A `Model`, a pydantic-ai model, or the name of one.
         instructions: Text, or a function of the `Context` that returns it.
         tools: Functions, `@tool`s, workflows' `as_tool()` and `MCP` servers.
         description: What it is for, as told to the agents and managers that may choose it.
         settings: For the model, as the Responses API spells them: `{"temperature": 0}`.
         history: How many of the latest messages the model sees; by default, all.
+        context_tokens: Past about this many in a prompt, its older messages are summarised.
+        around_model: `async def guard(ctx, prompt, call_next)`, around each model call.
+        around_tool: `async def audit(ctx, call, call_next)`, around each tool that runs here.
         max_rounds: The most model calls in a row. The last may not use tools.
         max_tool_errors: After this many rounds in a row with a failed tool call, it must answer.
         trust_client: Whether to take instructions, tools and tool outputs from a client.
@@ -48,7 +63,7 @@ class Agent(Workflow):
     def __init__(
         self,
         name: str,
-        model: Model,
+        model: Model | PydanticModel | str,
         *,
         instructions: str | Callable[[Context], str | Awaitable[str]] = "",
         tools: Iterable[Offered] = (),
@@ -56,20 +71,28 @@ class Agent(Workflow):
         description: str | None = None,
         settings: Mapping[str, Any] | None = None,
         history: int | None = None,
+        context_tokens: int | None = None,
+        around_model: AroundModel | None = None,
+        around_tool: AroundTool | None = None,
         max_rounds: int = 20,
         max_tool_errors: int = 3,
         trust_client: bool = True,
         version: int = 1,
     ) -> None:
-        if not callable(getattr(model, "reply", None)):
-            raise TypeError(f'The agent {name!r} needs a model, such as OpenAIChat("model-name").')
         at_least(1, name, history=history, max_rounds=max_rounds, max_tool_errors=max_tool_errors)
-        self.model = model
+        at_least(SMALLEST_BUDGET, name, context_tokens=context_tokens)
+        for option, hook in (("around_model", around_model), ("around_tool", around_tool)):
+            if hook is not None and not callable(hook):
+                raise TypeError(f"{option}= of {name!r} is an async function, not {hook!r}.")
+        self.model = as_model(name, model)
         self.instructions = instructions
         self._offered = tuple(tools)
         self._output = output
         self._settings = dict(settings or {})
         self._history = history
+        self._context_tokens = context_tokens
+        self._around_model = around_model
+        self._around_tool = around_tool
         self._max_rounds = max_rounds
         self._max_tool_errors = max_tool_errors
         self._trust_client = trust_client
@@ -78,7 +101,7 @@ class Agent(Workflow):
     def _define(
         self, name: str, version: int, description: str | None, peers: Sequence[Workflow]
     ) -> None:
-        self._toolbox = Toolbox(name, self._offered, peers)
+        self._toolbox = Toolbox(name, self._offered, peers, self._around_tool)
         self.tool_names = self._toolbox.names
         self._adapter = None if self._output is None else TypeAdapter(self._output)
 
@@ -105,32 +128,41 @@ class Agent(Workflow):
         return copy
 
     async def _work(self, ctx: Context, here: Scope) -> Any:
-        rounds = failures = 0
+        rounds = failures = summaries = 0
         while True:
-            rounds += 1
-            last = rounds >= self._max_rounds or failures >= self._max_tool_errors
-            prompt = partial(self._working_prompt, ctx, here, last)
+            last = rounds + 1 >= self._max_rounds or failures >= self._max_tool_errors
+            prepare = partial(self._working_prompt, ctx, here, last, summaries < _MOST_SUMMARIES)
             if self._adapter is None:
-                reply = await self._speak(ctx, prompt, "model")
+                reply = await self._speak(ctx, prepare, "model")
             else:
-                reply = await self._fill(ctx, prompt, "model", self._adapter)
+                reply = await self._fill(ctx, prepare, "model", self._adapter)
                 if not (isinstance(reply, Message) and tool_calls(reply)):
                     return reply
-                await ctx.append(reply)
+                reply = await ctx.append(reply)
             if not (calls := tool_calls(reply)):
                 return reply
+            if summary_part(reply):
+                await self._toolbox.settle_own(ctx, calls[0], partial(self._summarise, ctx, here))
+                summaries += 1
+                continue
             failed, transfer = await self._toolbox.settle(ctx, calls)
             if transfer:
                 return transfer
-            failures = failures + 1 if failed else 0
-            if any(call.client for call in calls):
-                rounds = 0  # The client is in the loop, and can end it.
+            failures, summaries = failures + 1 if failed else 0, 0
+            # With a client's tool, the client is in the loop and can end it.
+            rounds = 0 if any(call.client for call in calls) else rounds + 1
 
-    async def _prompt(self, ctx: Context, here: Scope, question: str = "") -> Prompt:
-        own = self.instructions
-        messages = view(
+    @property
+    def _asker(self) -> Asker:
+        return Asker(self.name, self.model, self._context_tokens, self._around_model)
+
+    def _view(self, ctx: Context, here: Scope) -> View:
+        return View(
             ctx.transcript, here, self.name, history=self._history, trust_client=self._trust_client
         )
+
+    async def _prompt(self, ctx: Context, view: View, question: str = "") -> Prompt:
+        own, messages = self.instructions, view.messages()
         if question:
             messages.append(Message("user", question, author=self.name))
         instructions = (await invoke(own, ctx) if callable(own) else own) or ""
@@ -139,28 +171,39 @@ class Agent(Workflow):
             raise TypeError(f"The instructions of {self.name!r} are a {kind}; give text.")
         return Prompt(instructions, prompting(messages), (), self._settings, self.name)
 
-    async def _working_prompt(self, ctx: Context, here: Scope, last: bool) -> Prompt:
-        prompt = replace(await self._prompt(ctx, here), tools=await self._toolbox.specs())
+    async def _working_prompt(
+        self, ctx: Context, here: Scope, last: bool, may_summarise: bool
+    ) -> tuple[Prompt, View | None]:
+        view = self._view(ctx, here)
+        prompt = replace(await self._prompt(ctx, view), tools=await self._toolbox.specs())
         if not here.in_tool:  # A tool works for the agent that called it, not for the client.
             prompt = with_options(prompt, ctx.options, trusted=self._trust_client)
-        return with_tool_choice(prompt, last_round=last)
+        return with_tool_choice(prompt, last_round=last), view if may_summarise else None
+
+    async def _summarise(self, ctx: Context, here: Scope, call: ToolCall) -> str:
+        async def ask(prompt: Prompt) -> Message:
+            try:
+                return await self._asker.ask_once(ctx, prompt, silent)
+            except Refused as refusal:  # It is about old messages, and must not end this turn.
+                return Message("assistant", [Declined(str(refusal))])
+
+        settings = {k: v for k, v in self._settings.items() if k not in ("text", "tool_choice")}
+        base = Prompt(settings=settings, agent=self.name)
+        return await summarise(self._view(ctx, here), Coverage.of(call), base, ask)
 
     async def _speak(
-        self, ctx: Context, prompt: Callable[[], Awaitable[Prompt]], step: str, quiet: bool = False
+        self, ctx: Context, prepare: Prepare, step: str, quiet: bool = False
     ) -> Message:
         """One model call, streamed into the transcript."""
 
         async def call(write: Write) -> Message:
-            return await self._ask_model(ctx, await prompt(), write)
+            prompt, view = await prepare()
+            return await self._asker.ask(ctx, prompt, write, view)
 
         return await ctx.produce(call, name=step, quiet=quiet)
 
     async def _fill(
-        self,
-        ctx: Context,
-        prompt: Callable[[], Awaitable[Prompt]],
-        step: str,
-        adapter: TypeAdapter[Any],
+        self, ctx: Context, prepare: Prepare, step: str, adapter: TypeAdapter[Any]
     ) -> Any:
         """A value that the model wrote as JSON, or else its message if it called tools.
 
@@ -169,22 +212,22 @@ class Agent(Workflow):
         corrections: list[Message] = []
 
         async def call() -> Message:
-            asked = await prompt()
-            asked = replace(asked, messages=[*asked.messages, *corrections])
-            asked = with_format(asked, schema_of(adapter))
-            reply = await self._ask_model(ctx, asked, lambda text: None)
+            prompt, view = await prepare()
+            prompt = replace(prompt, messages=[*prompt.messages, *corrections])
+            prompt = with_format(prompt, schema_of(adapter))
+            reply = await self._asker.ask(ctx, prompt, silent, view)
             # Raised here, in the step, so that resuming the run asks the model again.
             if reply.truncated:
                 raise PublicError(f"{self.name} reached the token limit before its JSON was whole.")
             if any(isinstance(part, Declined) for part in reply.content):
                 raise PublicError(f"{self.name} declined: {reply.text}")
-            if len(corrections) == 2 * (_JSON_ATTEMPTS - 1) and not tool_calls(reply):
-                try:
-                    read_json(adapter, reply.text)
-                except ValueError as error:
-                    problem = f"{self.name} gave no usable JSON in {_JSON_ATTEMPTS} attempts."
-                    raise PublicError(problem) from error
-            return reply
+            try:
+                return reply if tool_calls(reply) else _with_only_json(reply, adapter)
+            except ValueError as error:
+                if len(corrections) < 2 * (_JSON_ATTEMPTS - 1):
+                    return reply
+                problem = f"{self.name} gave no usable JSON in {_JSON_ATTEMPTS} attempts."
+                raise PublicError(problem) from error
 
         while True:
             reply = await ctx.step(call, name=step)
@@ -197,22 +240,16 @@ class Agent(Workflow):
                 wrong = Message("assistant", reply.text or "(nothing)", self.name)
                 corrections += [wrong, Message("user", again, self.name)]
 
-    async def _ask_model(self, ctx: Context, prompt: Prompt, write: Write) -> Message:
-        reply = await self.model.reply(prompt, write)
-        if reply.usage is not None:
-            ctx.report(reply.usage)
-        if tool_calls(reply.message) and prompt.settings.get("tool_choice") == "none":
-            raise PublicError(f"{self.name} went on calling tools when it had to answer.")
-        clients = {tool.name for tool in prompt.tools if isinstance(tool, Declared)}
-        parts, ids = [], {""}
-        for part in reply.message.content:
-            if isinstance(part, ToolCall):
-                call_id = part.id if part.id not in ids else f"call_{secrets.token_hex(12)}"
-                ids.add(call_id)
-                arguments = part.arguments.strip() or "{}"
-                part = replace(part, id=call_id, arguments=arguments, client=part.name in clients)
-            parts.append(part)
-        return Message("assistant", parts, self.name, reply.message.truncated)
+
+def _with_only_json(reply: Message, adapter: TypeAdapter[Any]) -> Message:
+    """Less any commentary before its last part, or reasoning whose opening tag was the prompt's."""
+    last = Message("assistant", reply.content[-1:]).text
+    for text in (reply.text, last):
+        with suppress(ValueError):
+            read_json(adapter, text)
+            return Message("assistant", text, reply.author)
+    read_json(adapter, text := last.rpartition("</think>")[2])
+    return Message("assistant", text, reply.author)
 
 
 def at_least(least: int, owner: str, **limits: int | None) -> None:

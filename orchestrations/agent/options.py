@@ -10,9 +10,21 @@ from typing import Any
 from rejoinder.engine import PublicError, clip
 
 from ..models import Prompt, ToolSpec
-from ..parts import tool_calls
+from ..parts import join, tool_calls
 
+_SAMPLING = (
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "max_output_tokens",
+    "parallel_tool_calls",
+    "reasoning",
+    "text",
+)
+"""The fields that any client may set. Others, such as the billing tier, never reach a provider."""
 _STEERING = ("instructions", "tools", "tool_choice")
+"""And those that a trusted client may."""
 
 
 class Declared(ToolSpec):
@@ -20,7 +32,8 @@ class Declared(ToolSpec):
 
 
 def with_options(prompt: Prompt, options: Mapping[str, Any], *, trusted: bool) -> Prompt:
-    asked = {k: v for k, v in options.items() if v is not None and (trusted or k not in _STEERING)}
+    allowed = _SAMPLING + _STEERING if trusted else _SAMPLING
+    asked = {k: v for k, v in options.items() if v is not None and k in allowed}
     instructions = join(prompt.instructions, asked.pop("instructions", ""))
     tools = [*prompt.tools, *(_declared(prompt, tool) for tool in asked.pop("tools", ()))]
     settings = {**prompt.settings, **asked}
@@ -55,10 +68,6 @@ def with_format(prompt: Prompt, schema: Mapping[str, Any]) -> Prompt:
     described = json.dumps(schema, ensure_ascii=False)
     instructions = join(prompt.instructions, f"Reply with only JSON in this schema: {described}")
     return replace(prompt, instructions=instructions, settings={**prompt.settings, "text": text})
-
-
-def join(*paragraphs: str) -> str:
-    return "\n\n".join(filter(None, paragraphs))
 
 
 def _declared(prompt: Prompt, tool: Mapping[str, Any]) -> ToolSpec:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from rejoinder.engine import File, Image, Message, Part, Text, ToolCall, ToolResult
+from rejoinder.engine import File, Image, Message, Part, Text, ToolCall, ToolResult, Transcript
 
 from ..parts import attachments, tool_calls
 from ..scopes import Scope, ancestors, newest_first
+from .summaries import Coverage, Summary, deleted_before, summary_part
 
 NO_RESULT = (
     "No result yet: this call is awaiting approval or an answer, or it was interrupted. "
@@ -26,26 +27,83 @@ _Entry = tuple[Message, Sequence[Part], Sequence[_Call]]
 """A message, its other parts, and its calls with their results. A window keeps it whole."""
 
 
-def view(
-    transcript: Sequence[Message],
-    scope: Scope,
-    agent: str,
-    *,
-    history: int | None = None,
-    trust_client: bool = True,
-) -> list[Message]:
+class View:
     """The conversation as `agent`, working in `scope`, is shown it."""
-    if history is None:
-        transcript = list(transcript)  # Far cheaper to index.
-    seen = _without_inner_work(newest_first(transcript, scope, scope.address), scope.address)
-    entries = _paired(seen if trust_client else map(_distrust, seen))
-    kept = list(entries) if history is None else _window(entries, history)
-    messages = _render(kept[::-1], agent)
-    if history is not None and trust_client and not scope.in_tool:
-        # Clients put their standing instructions first, where a window would soon lose them.
-        standing = takewhile(lambda message: message.role == "system", transcript)
-        messages[:0] = [m for m in standing if m.text and m not in messages]
-    return messages
+
+    def __init__(
+        self,
+        transcript: Transcript,
+        scope: Scope,
+        agent: str,
+        *,
+        history: int | None = None,
+        trust_client: bool = True,
+    ) -> None:
+        self.transcript, self.scope, self.trust_client = transcript, scope, trust_client
+        self.shares = history is None
+        """Whether it may share summaries with other calls, which one with a window cannot."""
+        self.summary: Summary | None = None
+        self.sources: list[Message] = []
+        """The messages that the entries are made from, oldest first."""
+        self._agent, self._history = agent, history
+        seen = _without_inner_work(newest_first(transcript, scope, scope.address), scope.address)
+        entries = _paired(self._noted(self._unsummarised(seen)))
+        self.entries = (list(entries) if history is None else _window(entries, history))[::-1]
+        self.sources.reverse()
+
+    def messages(self) -> list[Message]:
+        entries = self.entries
+        if self.summary is not None:
+            before, note = (-1, *self.summary.coverage.opening), self.summary.as_message()
+            at = len(list(takewhile(lambda entry: entry[0].position in before, entries)))
+            entries = [*entries[:at], (note, note.content, ()), *entries[at:]]
+        messages = _render(entries, self._agent)
+        if self._history is not None and self.trust_client and not self.scope.in_tool:
+            # Clients put their standing instructions first, where a window would soon lose them.
+            standing = takewhile(lambda message: message.role == "system", self.transcript)
+            messages[:0] = [m for m in standing if m.text and m not in messages]
+        return messages
+
+    def _noted(self, messages: Iterable[Message]) -> Iterator[Message]:
+        for message in messages if self.trust_client else map(_distrust, messages):
+            self.sources.append(message)
+            yield message
+
+    def _unsummarised(self, messages: Iterator[Message]) -> Iterator[Message]:
+        """Find the newest summary that is of use here, and leave out what it stands for."""
+        texts: dict[str, str] = {}
+        for message in messages:
+            if (part := summary_part(message)) is None:
+                yield message
+            elif isinstance(part, ToolResult):
+                if not part.error:
+                    texts[part.call_id] = part.output
+            elif part.id in texts and self._can_use(coverage := Coverage.of(part), message):
+                self.summary = Summary(coverage, texts[part.id])
+                yield from self._uncovered(messages, coverage, message.origin)
+                return
+
+    def _can_use(self, coverage: Coverage, call: Message) -> bool:
+        return (
+            (call.origin == self.scope.address or (coverage.shared and self.shares))
+            and coverage.trusted == self.trust_client
+            and coverage.deleted == deleted_before(self.transcript, coverage.cut)
+        )
+
+    def _uncovered(
+        self, messages: Iterator[Message], coverage: Coverage, writer: str
+    ) -> Iterator[Message]:
+        """It reads no further back than the cut, or than the start of this call if that is older.
+
+        A call that waited while another turn wrote the summary still needs its own work.
+        """
+        here, oldest = self.scope.address, min(coverage.cut, self.scope.start)
+        for message in takewhile(lambda message: not 0 <= message.position < oldest, messages):
+            is_needed = not coverage.covers(message.position) or message.origin == here != writer
+            if is_needed and summary_part(message) is None:
+                yield message
+        staying = sorted((*coverage.opening, *coverage.kept), reverse=True)
+        yield from (self.transcript[at] for at in staying if at < oldest)
 
 
 def prompting(messages: list[Message]) -> list[Message]:

@@ -1,72 +1,42 @@
-"""What the two OpenAI APIs share: clients, retries, and what a broken stream means."""
+"""What the two OpenAI APIs share: their options, the request, and the reading of its stream."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from hashlib import sha256
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rejoinder.engine import Declined, Message, Part, Text, ToolCall, Usage
+from rejoinder.engine import Usage, clip
 
 from ..parts import tool_calls
 from . import ModelError, Prompt, Reply
+from .conform import wants_json
+from .draft import Draft, Json, mend
+from .events import DONE, Events
+from .faults import Interrupted, Rejected, stream_fault
+from .remote import RemoteModel, hashed_id
 
 if TYPE_CHECKING:
+    from httpx2 import Response
     from openai import AsyncOpenAI
 
-Json = dict[str, Any]
+Reader = Callable[[Json], None]
+"""Adds each event of one stream to its draft."""
 
-FILTERED = "The model's provider withheld this reply."
-
-
-@dataclass(slots=True)
-class Draft:
-    """A reply as it streams in."""
-
-    write: Callable[[str], None]
-    text: list[str] = field(default_factory=list)
-    refused: bool = False
-    calls: list[Json] = field(default_factory=list)
-    """Each has an `id`, a `name` and `arguments`, and may have a provider's `extra` fields."""
-    slots: dict[int | None, Json] = field(default_factory=dict)
-    """The call that is being written at each index of the stream."""
-    reasoning: list[Any] = field(default_factory=list)
-    """In the API's own form. A model that calls tools needs it back to go on."""
-    usage: Usage | None = None
-    stop: str | None = None
-    """Why the model stopped, in Chat Completions' words; None until it has."""
-
-    def add(self, text: str | None, *, refusal: bool = False) -> None:
-        if text:
-            self.text.append(text)
-            self.refused |= refusal
-            self.write(text)
-
-    def reply(self, signature: str) -> Reply:
-        if self.stop == "content_filter" and not self.text:
-            self.add(FILTERED, refusal=True)
-            self.stop, self.calls = "stop", []
-        text = "".join(self.text)
-        parts: list[Part] = [Declined(text) if self.refused else Text(text)] if text else []
-        truncated = self.stop in ("length", "content_filter")
-        # The calls of a reply that was cut off may be half written, or half of a plan.
-        if not truncated:
-            for n, call in enumerate(self.calls):
-                kept = present(
-                    reasoning=self.reasoning if n == 0 else None, extra=call.get("extra")
-                )
-                memo = signature + json.dumps(kept) if any(kept.values()) else ""
-                parts.append(ToolCall(call["id"], call["name"], call["arguments"], memo=memo))
-        return Reply(Message("assistant", parts, truncated=truncated), self.usage)
+_SHORT_ID = 9
+_DRAIN_SECONDS = 0.25
+_NEEDS_TOOLS = ("tool_choice", "parallel_tool_calls")
 
 
-class Endpoint(ABC):
+class Endpoint(RemoteModel["AsyncOpenAI"]):
     _path: ClassVar[str]
+    _longest_id: ClassVar[int]
+    _usual_token_limit: ClassVar[str]
 
     def __init__(
         self,
@@ -77,74 +47,124 @@ class Endpoint(ABC):
         timeout: float = 120,
         max_retries: int = 2,
         extra_body: Mapping[str, Any] | None = None,
+        token_limit_name: str | None = None,
+        format_with_tools: bool = True,
+        short_call_ids: bool = False,
+        thought_signature: str | None = None,
         **client_options: Any,
     ) -> None:
-        """`timeout` is the longest silence, in seconds, and `extra_body` joins every request.
+        """Other options go to the `openai` SDK's client, which reads the `OPENAI_*` variables.
 
-        Other options go to the `openai` SDK's client, which takes its defaults from the `OPENAI_*`
-        variables. With `azure_endpoint` among them it is the Azure client, and `model` names a
-        deployment.
+        With `azure_endpoint` among them it is the Azure client, and `model` names a deployment.
+
+        Args:
+            timeout: The longest silence, in seconds.
+            extra_body: Joins every request.
+            token_limit_name: What the server calls `max_output_tokens`, such as `"max_tokens"`.
+            format_with_tools: False if the server refuses a JSON format beside tools, or then
+                never calls one. When the model calls none, it is asked again, with the format.
+            short_call_ids: Send each call id as nine letters and digits, as Mistral requires.
+            thought_signature: Sent with calls that this model did not sign, as Gemini requires.
         """
+        # The SDK also takes httpx's `Timeout`.
+        super().__init__(f"{self._path} {model}\n", getattr(timeout, "read", timeout), max_retries)
         self.model = model
-        self._signature = f"{self._path} {model}\n"
-        self._max_retries = max_retries
         self._extra_body = dict(extra_body or {})
+        self._token_limit_name = token_limit_name or self._usual_token_limit
+        self._format_with_tools = format_with_tools
+        self._short_call_ids = short_call_ids
+        self._thought_signature = thought_signature
         self._options: Json = client_options | {"timeout": timeout, "max_retries": max_retries}
         self._options |= {k: v for k, v in (("base_url", base_url), ("api_key", api_key)) if v}
-        self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncOpenAI]] = {}
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.model!r})"
 
     @abstractmethod
     def _request(self, prompt: Prompt) -> Json:
-        """The body of the request, apart from `model` and `stream`."""
+        """The body of the request, apart from `model`, `stream` and the token limit."""
 
     @abstractmethod
-    def _read(self, event: Json, draft: Draft) -> None:
-        """Add one event of the stream to the draft."""
+    def _reader(self, prompt: Prompt, draft: Draft) -> Reader: ...
 
-    def _memos(self, prompt: Prompt) -> dict[str, Json]:
-        """What this model left with the calls that it is still working on, by their ids.
+    def _call_id(self, call_id: str) -> str:
+        if self._short_call_ids:
+            fits = len(call_id) == _SHORT_ID and call_id.isascii() and call_id.isalnum()
+            return call_id if fits else hashed_id(call_id, _SHORT_ID)
+        fits = 0 < len(call_id) <= self._longest_id
+        return call_id if fits else hashed_id(call_id, self._longest_id)
 
-        Another model could not read it, and after the user's next message no provider needs it.
-        """
-        memos = {}
-        for message in reversed(prompt.messages):
-            if message.role == "user" and message.author is None:
-                break
-            for call in tool_calls(message):
-                if call.memo.startswith(self._signature):
-                    memos[call.id] = json.loads(call.memo.removeprefix(self._signature))
-        return memos
+    def _signed(self, memo: Json) -> Json | None:
+        """The `extra_content` of a call: what came with it, or else the placeholder."""
+        if "extra" in memo or self._thought_signature is None:
+            return memo.get("extra")
+        return {"google": {"thought_signature": self._thought_signature}}
+
+    def _connect(self) -> AsyncOpenAI:
+        import openai
+
+        from .transport import HttpClient
+
+        options = dict(self._options)
+        # X.509 identities bring a transport of their own.
+        if not options.get("http_client") and not options.get("workload_identity"):
+            options["http_client"] = HttpClient()
+        if "azure_endpoint" in options:
+            return openai.AsyncAzureOpenAI(**options)
+        elsewhere = "base_url" in options or os.environ.get("OPENAI_BASE_URL")
+        if elsewhere and not os.environ.get("OPENAI_API_KEY"):
+            options.setdefault("api_key", "none")  # Local servers need none; the SDK wants one.
+        return openai.AsyncOpenAI(**options)
 
     async def reply(self, prompt: Prompt, write: Callable[[str], None]) -> Reply:
-        client = await self._client()
-        body = {"model": self.model, "stream": True, **self._request(prompt), **self._extra_body}
-        if "tools" not in body:  # OpenAI refuses these without tools.
-            body = {
-                k: v for k, v in body.items() if k not in ("tool_choice", "parallel_tool_calls")
+        if self._format_with_tools or not prompt.tools or not wants_json(prompt):
+            return await super().reply(prompt, write)
+        spent = Usage()
+        if prompt.settings.get("tool_choice") != "none":
+            free = {
+                **prompt.settings,
+                "text": present(**prompt.settings["text"] | {"format": None}),
             }
-        retries = 0
-        while True:
-            draft = Draft(write)
-            broken = await self._stream(client, body, draft)
-            if draft.stop is not None:
-                return draft.reply(self._signature)
-            # Text that has been written cannot be taken back, so only a silent attempt is repeated.
-            if draft.text or retries == self._max_retries:
-                cause = broken or "the stream ended before the reply did"
-                raise ModelError(f"{self!r} was cut short: {cause}") from broken
-            await asyncio.sleep(min(0.25 * 2**retries, 8))
-            retries += 1
+            first = await super().reply(replace(prompt, settings=free), lambda text: None)
+            if tool_calls(first.message):
+                return first
+            spent = first.usage or spent
+        answer = await super().reply(replace(prompt, tools=()), write)
+        return replace(answer, usage=spent + (answer.usage or Usage()))
 
-    async def _stream(self, client: AsyncOpenAI, body: Json, draft: Draft) -> Exception | None:
-        """Read one stream into the draft, and return the error that broke it, if one did."""
+    def _body(self, prompt: Prompt) -> Json:
+        settings = dict(prompt.settings)
+        limit = {self._token_limit_name: settings.pop("max_output_tokens", None)}
+        request = self._request(replace(prompt, settings=settings))
+        body = {"model": self.model, "stream": True} | request | present(**limit) | self._extra_body
+        if "tools" not in body:  # OpenAI refuses these without tools.
+            body = {name: value for name, value in body.items() if name not in _NEEDS_TOOLS}
+        return body
+
+    async def _attempt(self, client: AsyncOpenAI, prompt: Prompt, draft: Draft) -> None:
+        from .transport import READ_ERRORS, reader_of
+
+        response = await self._post(client, self._body(prompt))
+        try:
+            more = reader_of(response)
+            async with self._watched(draft):
+                await _read_stream(more, self._reader(prompt, draft), draft)
+            await _drain(more)
+        except (*READ_ERRORS, Interrupted) as error:
+            if draft.stop is not None:
+                return  # The reply is whole, and at most its usage is lost.
+            if isinstance(error, Interrupted):
+                raise
+            raise Interrupted(f"it was cut short: {error or type(error).__name__}") from error
+        finally:
+            await response.aclose()
+
+    async def _post(self, client: AsyncOpenAI, body: Json) -> Response:
+        """The SDK repeats this on a timeout, 408, 409, 429 and 5xx, and honours retry-after."""
+        import httpx2
         import openai
 
         try:
-            # The SDK repeats this on a timeout, 408, 409, 429 and 5xx, and honours retry-after.
-            # Events stay plain JSON: compatible servers leave out fields that the SDK's types have.
             stream = await client.post(
                 self._path,
                 body=body,
@@ -152,50 +172,51 @@ class Endpoint(ABC):
                 stream=True,
                 stream_cls=openai.AsyncStream[Any],
             )
-        except openai.APIError as error:
+        except (openai.APIError, httpx2.RequestError) as error:
+            status = getattr(error, "status_code", None)
+            kind = Rejected if status in (400, 415, 422) else ModelError
             where = client.base_url.copy_with(userinfo=b"")
-            raise ModelError(f"{self!r} at {where} failed: {error}") from error
+            said = f"{error} {error.__cause__ or ''}" if status is None else str(error)
+            if status is not None and str(status) not in said:
+                said = f"Error code: {status} - {said}"
+            raise kind(f"the request to {where} got: {said.strip()[:4000]}") from error
         except UnicodeEncodeError:
             # Half a surrogate pair cannot be sent, and would fail every later turn as well.
-            text = json.dumps(body, ensure_ascii=False).encode("utf-16", "surrogatepass")
-            if (mended := json.loads(text.decode("utf-16", "replace"))) == body:
+            if (mended := json.loads(mend(json.dumps(body, ensure_ascii=False)))) == body:
                 raise
-            return await self._stream(client, mended, draft)
-        try:
-            async with stream:
-                async for event in stream:
-                    self._read(event, draft)
-        except (openai.APIError, json.JSONDecodeError) as error:
-            return error
-        return None
+            return await self._post(client, mended)
+        return stream.response
 
-    async def _client(self) -> AsyncOpenAI:
-        # A client's connections belong to the loop that opened them.
-        loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            for closed in [other for other in list(self._clients) if other.is_closed()]:
-                self._clients.pop(closed, None)
-            # Importing the SDK takes long enough to cost a turn its lease, if done on the loop.
-            self._clients[loop] = loop.run_in_executor(None, self._connect)
-        try:
-            return await asyncio.shield(self._clients[loop])
-        except ModelError:
-            self._clients.pop(loop, None)
-            raise
 
-    def _connect(self) -> AsyncOpenAI:
-        import openai
+async def _read_stream(more: Callable[[], Awaitable[bytes]], read: Reader, draft: Draft) -> None:
+    """Every delta of every agent passes through this loop.
 
-        options = dict(self._options)
-        try:
-            if "azure_endpoint" in options:
-                return openai.AsyncAzureOpenAI(**options)
-            elsewhere = "base_url" in options or os.environ.get("OPENAI_BASE_URL")
-            if elsewhere and not os.environ.get("OPENAI_API_KEY"):
-                options.setdefault("api_key", "none")  # Local servers need none; the SDK wants one.
-            return openai.AsyncOpenAI(**options)
-        except (openai.OpenAIError, TypeError, ValueError) as error:
-            raise ModelError(f"{self!r} is not set up: {error}") from error
+    Events stay plain JSON: the SDK's types are slow, and need fields that other servers leave out.
+    """
+    events = Events()
+    while not draft.ended:
+        chunk = await more()
+        draft.reads += 1
+        for event in events.read(chunk) if chunk else (*events.end(), DONE):
+            if event is DONE:
+                return
+            try:
+                if error := event.get("error"):
+                    draft.stop = None
+                    raise stream_fault(error)
+                read(event)
+            except (AttributeError, LookupError, TypeError) as error:
+                draft.stop = None
+                raise Interrupted(f"it sent an unreadable event: {clip(event, 300)}") from error
+        draft.check_size()
+
+
+async def _drain(more: Callable[[], Awaitable[bytes]]) -> None:
+    """A connection can be used again only if its response was read to the end."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            while await more():
+                pass
 
 
 def present(**fields: Any) -> Json:
@@ -203,21 +224,15 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def short_id(call_id: str, most: int) -> str:
-    """Ids from a client's history may be longer than an API allows."""
-    if len(call_id) <= most:
-        return call_id
-    return sha256(call_id.encode(errors="replace")).hexdigest()[:most]
-
-
 def read_usage(usage: Json, spent: str, made: str) -> Usage:
     """Both APIs count alike, under different names for the input and the output."""
     inputs = usage.get(f"{spent}_details") or {}
     outputs = usage.get(f"{made}_details") or {}
-    return Usage(
-        usage.get(spent) or 0,
-        usage.get(made) or 0,
-        inputs.get("cached_tokens") or 0,
-        inputs.get("cache_write_tokens") or 0,
-        outputs.get("reasoning_tokens") or 0,
+    counts = (
+        usage.get(spent),
+        usage.get(made),
+        inputs.get("cached_tokens"),
+        inputs.get("cache_write_tokens"),
+        outputs.get("reasoning_tokens"),
     )
+    return Usage(*(int(n) if isinstance(n, int | float) and 0 < n < 1e12 else 0 for n in counts))

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator, Sequence
 
-from rejoinder.engine import File, Image, Message, Part, PublicError, Text, ToolCall, ToolResult
+from rejoinder.engine import File, Image, Message, Part, Text, ToolCall, ToolResult
 
 from ..parts import attachments, tool_calls
 from . import Prompt
-from .endpoint import Draft, Endpoint, Json, present, read_usage, short_id
-
-_MAX_CALL_ID = 40
+from .chat_stream import REASONING_FIELDS, ChatStream
+from .conform import with_memos
+from .draft import Draft, Json
+from .endpoint import Endpoint, Reader, present
+from .faults import Rejected
 
 
 class OpenAIChat(Endpoint):
     """A model at OpenAI, Azure OpenAI or any server that speaks `/chat/completions`."""
 
     _path = "/chat/completions"
+    _longest_id = 40
+    _usual_token_limit = "max_completion_tokens"
 
     def _request(self, prompt: Prompt) -> Json:
         system = [{"role": "system", "content": prompt.instructions}] if prompt.instructions else []
@@ -30,38 +35,64 @@ class OpenAIChat(Endpoint):
             for tool in prompt.tools
         ]
         return _settings(dict(prompt.settings)) | present(
-            messages=[*system, *_messages(prompt.messages, self._memos(prompt))],
+            messages=[*system, *self._messages(prompt.messages)],
             tools=[{"type": "function", "function": tool} for tool in tools] or None,
             stream_options={"include_usage": True},
         )
 
-    def _read(self, event: Json, draft: Draft) -> None:
-        if usage := event.get("usage"):
-            draft.usage = read_usage(usage, "prompt_tokens", "completion_tokens")
-        # Azure's filter results and the closing usage come in chunks with no choice.
-        for choice in event.get("choices") or ():
-            delta = choice.get("delta") or {}
-            draft.add(delta.get("content"))
-            draft.add(delta.get("refusal"), refusal=True)
-            if thought := delta.get("reasoning_content"):
-                draft.reasoning.append(thought)
-            for piece in delta.get("tool_calls") or ():
-                call, function = _call_of(piece, draft), piece.get("function") or {}
-                call["name"] = call["name"] or function.get("name") or ""
-                call["arguments"] += function.get("arguments") or ""
-                call["extra"] = piece.get("extra_content") or call.get("extra")
-            draft.stop = choice.get("finish_reason") or draft.stop
+    def _reader(self, prompt: Prompt, draft: Draft) -> Reader:
+        return ChatStream(draft).read
 
+    def _cannot_carry(self, part: Image | File) -> str | None:
+        if isinstance(part, Image) and part.url is None:
+            return "This agent's model takes an image by image_url, not by file_id."
+        if isinstance(part, File) and part.data is None and part.file_id is None:
+            return "This agent's model takes a file by file_data or file_id, not by URL."
+        return None
 
-def _call_of(piece: Json, draft: Draft) -> Json:
-    """The call that a piece belongs to. Some servers give every call the same index, or none."""
-    index, call_id = piece.get("index"), piece.get("id")
-    named = (piece.get("function") or {}).get("name")
-    call = draft.slots.get(index)
-    if call is None or (named and call_id and call_id != call["id"]):
-        call = draft.slots[index] = {"id": call_id or "", "name": "", "arguments": ""}
-        draft.calls.append(call)
-    return call
+    def _plainer(self, prompt: Prompt, rejection: Rejected) -> Prompt:
+        """DeepSeek and Kimi want reasoning with every call, even one that another model made."""
+        firsts = [calls[0] for message in prompt.messages if (calls := tool_calls(message))]
+        bare = {call for call in firsts if "reasoning" not in self._memo(call)}
+        if not bare or REASONING_FIELDS[0] not in str(rejection):
+            return super()._plainer(prompt, rejection)
+        blank = self._signature + json.dumps({"reasoning": [" "]})
+        return with_memos(prompt, lambda call: blank if call in bare else call.memo)
+
+    def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
+        returned: list[Image | File] = []
+        for n, (message, memos) in enumerate(self._with_open_memos(messages), 1):
+            role, parts = message.role, message.content
+            if memos:
+                yield self._calling(message, memos)
+            elif parts and isinstance(result := parts[0], ToolResult):
+                yield {"role": "tool", "tool_call_id": result.call_id, "content": result.output}
+                # A tool's message holds only text here, and nothing may come between two of them.
+                returned += attachments(parts)
+                if returned and (n == len(messages) or messages[n].role != "tool"):
+                    yield _user([Text("The tools also returned:"), *returned])
+                    returned = []
+            elif role == "user" and attachments(parts):
+                yield _user(parts)
+            else:
+                yield {"role": role, "content": message.text}
+
+    def _calling(self, message: Message, memos: list[Json]) -> Json:
+        calls = tool_calls(message)
+        spelled = {
+            "role": "assistant",
+            "content": message.text or None,
+            "tool_calls": list(map(self._call, calls, memos)),
+        }
+        # Reasoning in words is never spent: thinking models want it back in later turns too.
+        if thoughts := (first := self._memo(calls[0])).get("reasoning"):
+            spelled[first.get("field", REASONING_FIELDS[0])] = "".join(thoughts)
+        return spelled | present(reasoning_details=memos[0].get("details"))
+
+    def _call(self, call: ToolCall, memo: Json) -> Json:
+        function = {"name": call.name, "arguments": call.arguments}
+        extra = self._signed(memo)
+        return present(id=call.id, type="function", function=function, extra_content=extra)
 
 
 def _settings(settings: Json) -> Json:
@@ -76,72 +107,19 @@ def _settings(settings: Json) -> Json:
         tool_choice=choice,
         response_format=None if form["type"] == "text" else form,
         verbosity=text.get("verbosity"),
-        max_completion_tokens=settings.pop("max_output_tokens", None),
         reasoning_effort=(settings.pop("reasoning", None) or {}).get("effort"),
     )
     return settings | renamed
 
 
-def _messages(messages: Sequence[Message], memos: dict[str, Json]) -> Iterator[Json]:
-    asking = next((m for m in reversed(messages) if m.role == "user" and m.author is None), None)
-    returned: list[Image | File] = []
-    for n, message in enumerate(messages, 1):
-        role, parts = message.role, message.content
-        if len(parts) == 1 and isinstance(parts[0], Text):
-            yield {"role": role, "content": parts[0].text}
-        elif parts and isinstance(result := parts[0], ToolResult):
-            call_id = short_id(result.call_id, _MAX_CALL_ID)
-            yield {"role": "tool", "tool_call_id": call_id, "content": result.output}
-            # A tool's message holds only text here, and nothing may come between two of them.
-            returned += attachments(parts)
-            if returned and (n == len(messages) or messages[n].role != "tool"):
-                yield _user([Text("The tools also returned:"), *returned], refuse=False)
-                returned = []
-        elif calls := tool_calls(message):
-            thoughts = memos.get(calls[0].id, {}).get("reasoning")
-            yield {
-                "role": "assistant",
-                "content": message.text or None,
-                "tool_calls": [_call(call, memos.get(call.id, {})) for call in calls],
-            } | present(reasoning_content="".join(thoughts) if thoughts else None)
-        elif role == "user" and attachments(parts):
-            yield _user(parts, refuse=message is asking)
-        else:
-            yield {"role": role, "content": message.text}
-
-
-def _call(call: ToolCall, memo: Json) -> Json:
-    return present(
-        id=short_id(call.id, _MAX_CALL_ID),
-        type="function",
-        function={"name": call.name, "arguments": call.arguments},
-        extra_content=memo.get("extra"),
-    )
-
-
-def _user(parts: Sequence[Part], *, refuse: bool) -> Json:
-    """Only a new message is refused: an old one would otherwise fail every later turn."""
-    content = []
-    for part in parts:
-        try:
-            content.append(_part(part))
-        except PublicError as error:
-            if refuse:
-                raise
-            content.append(_part(Text(f"[An attachment is left out. {error}]")))
-    return {"role": "user", "content": content}
+def _user(parts: Sequence[Part]) -> Json:
+    return {"role": "user", "content": [_part(part) for part in parts]}
 
 
 def _part(part: Part) -> Json:
     if isinstance(part, Image):
-        if part.url is None:
-            raise PublicError("This agent's model takes an image by image_url, not by file_id.")
         return {"type": "image_url", "image_url": present(url=part.url, detail=part.detail)}
     if isinstance(part, File):
-        if part.data is None and part.file_id is None:
-            raise PublicError(
-                "This agent's model takes a file by file_data or file_id, not by URL."
-            )
         file = present(file_data=part.data, file_id=part.file_id, filename=part.filename)
         return {"type": "file", "file": file}
     return {"type": "text", "text": Message("user", [part]).text}

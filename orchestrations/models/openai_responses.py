@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from rejoinder.engine import Declined, File, Image, Message, Text, ToolCall, ToolResult
 
 from ..parts import attachments, tool_calls
-from . import ModelError, Prompt
-from .endpoint import Draft, Endpoint, Json, present, read_usage, short_id
-
-_MAX_CALL_ID = 64
+from . import Prompt
+from .conform import wants_json
+from .draft import Draft, Json
+from .endpoint import Endpoint, Reader, present
+from .responses_stream import ResponsesStream
 
 
 class OpenAIResponses(Endpoint):
@@ -20,6 +21,8 @@ class OpenAIResponses(Endpoint):
     """
 
     _path = "/responses"
+    _longest_id = 64
+    _usual_token_limit = "max_output_tokens"
 
     def _request(self, prompt: Prompt) -> Json:
         tools = [
@@ -32,78 +35,38 @@ class OpenAIResponses(Endpoint):
             }
             for tool in prompt.tools
         ]
-        memos = self._memos(prompt)
+        messages = self._with_open_memos(prompt.messages)
         return dict(prompt.settings) | present(
             instructions=prompt.instructions or None,
-            input=[item for message in prompt.messages for item in _items(message, memos)],
+            input=[item for message, memos in messages for item in self._items(message, memos)],
             tools=tools or None,
             store=False,
         )
 
-    def _read(self, event: Json, draft: Draft) -> None:
-        match event.get("type"):
-            case "response.output_text.delta":
-                draft.add(event.get("delta"))
-            case "response.refusal.delta":
-                draft.add(event.get("delta"), refusal=True)
-            case "response.output_item.done":
-                _take(event["item"], draft)
-            case "response.completed" | "response.incomplete" as kind:
-                response = event.get("response") or {}
-                # Some servers stream little or nothing, and give the whole reply here.
-                for item in () if draft.calls else response.get("output") or ():
-                    _take(item, draft)
-                if usage := response.get("usage"):
-                    draft.usage = read_usage(usage, "input_tokens", "output_tokens")
-                reason = (response.get("incomplete_details") or {}).get("reason")
-                cut = reason if reason == "content_filter" else "length"
-                draft.stop = "stop" if kind == "response.completed" else cut
-            case "response.failed" | "error":
-                error = (event.get("response") or {}).get("error") or event
-                raise ModelError(f"{self!r} failed: {error.get('message') or 'it gave no reason'}")
+    def _reader(self, prompt: Prompt, draft: Draft) -> Reader:
+        return ResponsesStream(draft, answer_only=wants_json(prompt)).read
 
-
-def _take(item: Json, draft: Draft) -> None:
-    """Add a finished item to the draft."""
-    match item.get("type"):
-        case "function_call":
-            call = {"name": item["name"], "arguments": item.get("arguments") or ""}
-            draft.calls.append({"id": item.get("call_id") or "", **call})
-        # Nothing is stored at the provider, so an item that is only an id could not be sent back.
-        case "reasoning" if item.get("encrypted_content") or item.get("content"):
-            if all(item.get("id") != known.get("id") for known in draft.reasoning):
-                draft.reasoning.append(present(**item | {"status": None}))
-        case "message" if not draft.text:
-            for part in item.get("content") or ():
-                draft.add(part.get("text"))
-                draft.add(part.get("refusal"), refusal=True)
-
-
-def _items(message: Message, memos: dict[str, Json]) -> Iterator[Json]:
-    role, parts = message.role, message.content
-    if len(parts) == 1 and isinstance(parts[0], Text):
-        yield {"type": "message", "role": role, "content": parts[0].text}
-        return
-    calls, attached = tool_calls(message), attachments(parts)
-    if calls:
-        yield from memos.get(calls[0].id, {}).get("reasoning", ())
-    if attached and role in ("user", "system"):
-        content = [_part(part) for part in parts if not isinstance(part, ToolCall | ToolResult)]
-        yield {"type": "message", "role": role, "content": content}
-    elif message.text:
-        yield {"type": "message", "role": role, "content": message.text}
-    for part in parts:
-        if isinstance(part, ToolCall):
-            call = {"name": part.name, "arguments": part.arguments}
-            yield {"type": "function_call", "call_id": short_id(part.id, _MAX_CALL_ID), **call}
-        elif isinstance(part, ToolResult):
-            yield {
-                "type": "function_call_output",
-                "call_id": short_id(part.call_id, _MAX_CALL_ID),
-                "output": [*map(_part, [Text(part.output), *attached])]
-                if attached
-                else part.output,
-            }
+    def _items(self, message: Message, memos: list[Json]) -> Iterator[Json]:
+        role, parts = message.role, message.content
+        attached, first = attachments(parts), memos[0] if memos else {}
+        yield from first.get("reasoning", ())
+        if attached and role == "user":
+            content = [_part(part) for part in parts if not isinstance(part, ToolCall | ToolResult)]
+            yield {"type": "message", "role": role, "content": content}
+        elif text := message.text:
+            yield present(type="message", role=role, content=text, phase=first.get("phase"))
+        for call, memo in zip(tool_calls(message), memos, strict=True):
+            yield present(
+                type="function_call",
+                call_id=call.id,
+                name=call.name,
+                arguments=call.arguments,
+                extra_content=self._signed(memo),
+            )
+        for part in parts:
+            if isinstance(part, ToolResult):
+                output = [*map(_part, [Text(part.output), *attached])] if attached else part.output
+                yield {"type": "function_call_output", "call_id": part.call_id, "output": output}
 
 
 def _part(part: Text | Declined | Image | File) -> Json:

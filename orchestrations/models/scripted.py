@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
-from rejoinder.engine import Message, ToolCall, Usage
+from rejoinder.engine import Declined, Message, ToolCall, Usage
 
 from . import ModelError, Prompt, Reply
 
@@ -56,7 +56,8 @@ class ScriptedModel:
         if not isinstance(line, Message):
             line = Message("assistant", [line] if isinstance(line, str | ToolCall) else line)
         words = re.findall(r"\S+\s*|\s+", line.text)
-        for word in words:
+        # A refusal is not written, so that it can be sent as one.
+        for word in () if any(isinstance(part, Declined) for part in line.content) else words:
             write(word)
             if self._delay:
                 await asyncio.sleep(self._delay)

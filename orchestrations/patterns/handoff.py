@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 from rejoinder.engine import Context, Message, PublicError, Workflow
 
-from ..agent.loop import Agent, at_least
+from ..agent.loop import at_least
 from ..requests import HandoffUserInput
 from ..schemas import as_text
 from ..scopes import PRIVATE
@@ -24,6 +24,13 @@ from .participants import (
     result_type,
     roster,
 )
+
+
+@runtime_checkable
+class _HandsOff(Protocol):
+    """An agent, ours or hosted, that can be given a tool for each peer."""
+
+    def _among(self, peers: Sequence[Workflow]) -> Workflow: ...
 
 
 def handoff(
@@ -52,7 +59,7 @@ def handoff(
         reach[named(name, "routes", [source], members)[0]] = named(name, "routes", targets, members)
     team = {
         one: member._among([members[to] for to in reach[one]])
-        if isinstance(member, Agent)
+        if isinstance(member, _HandsOff)
         else member
         for one, member in members.items()
     }

@@ -56,9 +56,12 @@ class Manager:
         decision: M = await self.agent._fill(ctx, prompt, f"model:{step}", form)
         return decision
 
-    async def _prompt(self, ctx: Context, question: str, for_client: bool = False) -> Prompt:
+    async def _prompt(
+        self, ctx: Context, question: str, for_client: bool = False
+    ) -> tuple[Prompt, None]:
+        """With no view: a manager reads its team's summaries, and writes none."""
         here = current()
-        prompt = await self.agent._prompt(ctx, here, question)
+        prompt = await self.agent._prompt(ctx, self.agent._view(ctx, here), question)
         if for_client and not here.in_tool:
             prompt = with_options(prompt, ctx.options, trusted=self.agent._trust_client)
-        return with_tool_choice(replace(prompt, tools=()), last_round=True)
+        return with_tool_choice(replace(prompt, tools=()), last_round=True), None

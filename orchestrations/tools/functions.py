@@ -5,21 +5,30 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import re
-import unicodedata
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from types import SimpleNamespace
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
+from types import SimpleNamespace, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+    overload,
+)
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
 from rejoinder.engine import Context, Workflow, WorkflowTool
 
 from ..models import ToolSpec
+from ..parts import TOOL_NAME, tool_name
 from ..requests import Notify, Reviewer, Timeout
 from ..schemas import read_docstring, read_json, schema_of, takes_text
 
@@ -27,7 +36,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 NeedsApproval = bool | Callable[[dict[str, Any]], Any]
 
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 # A few slow tools would fill the loop's default pool, and hold up every other turn.
 _THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="rejoinder-tool")
 
@@ -48,18 +56,9 @@ def _in_thread(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         raise RuntimeError("The function raised StopIteration.") from error
 
 
-def tool_name(name: str) -> str:
-    """The nearest name that providers accept. One that loses letters gains a checksum of them."""
-    bare = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    nearest = re.sub(r"[^A-Za-z0-9_-]", "_", bare)
-    if bare.isascii() and len(nearest) <= 64:
-        return nearest
-    return f"{nearest[:55]}_{zlib.crc32(name.encode(errors='replace')):08x}"
-
-
 class Tool(ABC):
     def __init__(self, spec: ToolSpec, approval: NeedsApproval, reviewer: Reviewer) -> None:
-        if not _NAME.fullmatch(spec.name):
+        if not TOOL_NAME.fullmatch(spec.name):
             raise ValueError(
                 f"{spec.name!r} cannot name a tool: give name= up to 64 letters, digits, _ or -."
             )
@@ -134,7 +133,7 @@ class FunctionTool(StepTool, Generic[P, R]):
         for key, parameter in inspect.signature(fn).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"The tool {name!r} takes {key!r}, which has to be passed by name.")
-            if hints.get(key, Context if key == "ctx" else Any) in (Context, Context | None):
+            if _is_context(hints.get(key, Context if key == "ctx" else Any)):
                 self._contexts.append(key)
             elif key not in bound:
                 default = ... if parameter.default is parameter.empty else parameter.default
@@ -153,6 +152,13 @@ class FunctionTool(StepTool, Generic[P, R]):
 
     async def run(self, ctx: Context, arguments: dict[str, Any]) -> object:
         return await invoke(self._fn, **arguments, **dict.fromkeys(self._contexts, ctx))
+
+
+def _is_context(annotation: Any) -> bool:
+    """Whether it is `Context` or `Context[Deps]`, perhaps with `| None`."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    members = get_args(annotation) if is_union else [annotation]
+    return any((get_origin(member) or member) is Context for member in members)
 
 
 def _parameter_types(tool: str, fn: Callable[..., Any]) -> dict[str, Any]:

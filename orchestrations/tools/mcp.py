@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import importlib
 import importlib.util
+import json
 import logging
 import math
-import time
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 
-from rejoinder.engine import Context, File, Image
+from rejoinder.engine import Context, File, Image, PublicError
 
 from ..models import ToolSpec
-from ..parts import attachments
+from ..parts import attachments, tool_names
 from ..requests import Notify, Reviewer, Timeout
-from ..schemas import read_json
-from .functions import NeedsApproval, StepTool, tool_name
+from ..schemas import as_text, read_json
+from .functions import NeedsApproval, StepTool
+from .mcp_link import Link
 
 if TYPE_CHECKING:
     from mcp import Client
+    from mcp.types import Tool
 
 log = logging.getLogger("rejoinder.tools")
 
-_IDLE_SECONDS = 300
-_TRUSTED_SECONDS = 1.0
-"""A connection that has been silent for longer is checked before it is used."""
+_MOST_PAGES = 1000
+_MAX_MESSAGE_BYTES = 64 * 2**20
+_INVALID_PARAMS = -32602
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _OBJECT = TypeAdapter(dict[str, Any])
 
@@ -72,7 +73,7 @@ class MCP:
         self._read_timeout = read_timeout
         self._approval = approval
         self._reviewer = Reviewer(to, notify, timeout).require(approval, repr(self), "approval=")
-        self._links: dict[asyncio.AbstractEventLoop, _Link] = {}
+        self._links: dict[asyncio.AbstractEventLoop, Link] = {}
 
     def __repr__(self) -> str:
         # The rest of a URL or of a command may hold a secret.
@@ -87,13 +88,13 @@ class MCP:
 
     async def _tools(self) -> list[StepTool]:
         # No check here: a server that is busy with one run must not hold up another's model call.
-        if (known := self._link().tools) is not None:
-            return known
+        if (link := self._link()).tools is not None and not link.outdated:
+            return link.tools
         async with self._connected() as link:
             return link.tools or []
 
     @asynccontextmanager
-    async def _connected(self) -> AsyncIterator[_Link]:
+    async def _connected(self) -> AsyncIterator[Link]:
         """A connection that has just been heard from, so that no call is lost on a dead one."""
         for _ in range(2):
             with self._link().in_use() as link:
@@ -105,15 +106,15 @@ class MCP:
                 break
         raise ConnectionError(f"{self!r} cannot be used: {link.error}") from link.error
 
-    def _link(self) -> _Link:
+    def _link(self) -> Link:
         loop = asyncio.get_running_loop()
         link = self._links.get(loop)
         if link is None or link.closing:
             self._links = {key: old for key, old in list(self._links.items()) if not old.closing}
-            link = self._links[loop] = _Link(self)
+            link = self._links[loop] = Link(repr(self), self._open, self._list)
         return link
 
-    async def _open(self, stack: AsyncExitStack) -> Client:
+    async def _open(self, stack: AsyncExitStack, changed: Callable[[], None]) -> Client:
         # The import is slow enough to hold up every other turn, if done on the loop.
         await asyncio.to_thread(importlib.import_module, "mcp")
         import httpx2
@@ -122,109 +123,78 @@ class MCP:
 
         target: Any
         if isinstance(self._server, str):
-            http = httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(30, read=None))
-            await stack.enter_async_context(http)
-            target = streamable_http_client(self._server, http_client=http)
+            http = httpx2.AsyncClient(
+                headers=self._headers,
+                timeout=httpx2.Timeout(30, read=None),
+                # Each call holds a connection, so with a cap slow calls would block all others.
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+            )
+            target = streamable_http_client(
+                self._server,
+                http_client=await stack.enter_async_context(http),
+                max_sse_event_size=_MAX_MESSAGE_BYTES,
+                keep_open_on_network_error=True,  # Or one lost call would fail those of all runs.
+            )
         else:
             command, *args = map(str, self._server)
             target = StdioServerParameters(command=command, args=args, env=self._env)
-        client = Client(target, read_timeout_seconds=self._read_timeout)
-        return await stack.enter_async_context(client)
+
+        async def hear(message: object) -> None:
+            if getattr(message, "method", None) == "notifications/tools/list_changed":
+                changed()
+
+        client = Client(
+            target,
+            read_timeout_seconds=self._read_timeout,
+            message_handler=hear,
+            validate_tool_results=False,  # The call has taken effect, whatever shape its result is.
+        )
+        await stack.enter_async_context(client)
+        follower = asyncio.create_task(self._follow_changes(client, changed))
+        stack.callback(follower.cancel)
+        return client
+
+    async def _follow_changes(self, client: Client, changed: Callable[[], None]) -> None:
+        """Since its version of 2026-07-28, the protocol tells of changes only those who ask."""
+        from mcp.client.subscriptions import ListenNotSupportedError
+
+        tools = client.server_capabilities.tools
+        try:
+            if tools is not None and tools.list_changed:
+                async with client.listen(tools_list_changed=True) as changes:
+                    async for _ in changes:
+                        changed()
+        except ListenNotSupportedError:
+            pass
+        except Exception as error:
+            log.info("%r no longer tells of changes to its tools: %s", self, error)
+            changed()
 
     async def _list(self, client: Client) -> list[StepTool]:
-        page = await client.list_tools(cache_mode="bypass")
-        listed = list(page.tools)
-        while page.next_cursor:
-            page = await client.list_tools(cursor=page.next_cursor, cache_mode="bypass")
-            listed += page.tools
+        listed: dict[str, Tool] = {}
+        cursors: list[str | None] = [None]
+        while True:
+            page = await client.list_tools(cursor=cursors[-1], cache_mode="bypass")
+            listed |= {found.name: found for found in page.tools}
+            if not page.next_cursor:
+                break
+            if page.next_cursor in cursors or len(cursors) == _MOST_PAGES:
+                raise ValueError("its list of tools has no last page")
+            cursors.append(page.next_cursor)
         approval = self._approval
         named = approval if isinstance(approval, Collection) else ()
         # A misspelt name would otherwise leave a tool unguarded.
-        if unknown := {*named, *(self._only or ())} - {found.name for found in listed}:
+        if unknown := {*named, *(self._only or ())} - listed.keys():
             raise LookupError(f"it has no tool named {', '.join(sorted(unknown))}")
         tools: list[StepTool] = []
-        for found in listed:
+        names = tool_names(self._prefix + name for name in self._only or listed)
+        for found in listed.values():
             if self._only is None or found.name in self._only:
-                name = tool_name(self._prefix + found.name)
+                name = names[self._prefix + found.name]
                 spec = ToolSpec(name, found.description or "", found.input_schema)
                 needs = found.name in approval if isinstance(approval, Collection) else approval
                 tools.append(_RemoteTool(self, found.name, spec, needs))
         return tools
-
-
-class _Link:
-    """One connection. The SDK's must be opened and closed by one task, which no run may own."""
-
-    client: Client
-
-    def __init__(self, server: MCP) -> None:
-        self.tools: list[StepTool] | None = None
-        self.closing = False
-        self.error: BaseException | None = None
-        self.heard = -math.inf
-        self._server = server
-        self._users = 0
-        self._checked, self._stirred = asyncio.Event(), asyncio.Event()
-        self.task = asyncio.create_task(self._hold(), context=contextvars.Context())
-
-    @contextmanager
-    def in_use(self) -> Iterator[_Link]:
-        self._users += 1
-        try:
-            yield self
-        finally:
-            self._users -= 1
-            self._stirred.set()
-
-    async def works(self) -> bool:
-        """All who ask at once share one check, which also brings the list of tools up to date."""
-        if not self.closing and time.monotonic() - self.heard > _TRUSTED_SECONDS:
-            self._checked.clear()
-            self._stirred.set()
-            await self._checked.wait()
-        return not self.closing
-
-    async def _hold(self) -> None:
-        try:
-            async with AsyncExitStack() as stack:
-                self.client = await self._server._open(stack)
-                try:
-                    await self._serve()
-                except Exception as error:
-                    self._end(error)
-                    while self._users:  # A server too busy to be checked may yet finish its calls.
-                        await self._wait()
-        except Exception as error:
-            self._end(error)
-        finally:
-            self._end(ConnectionError("the connection was closed"))
-
-    async def _serve(self) -> None:
-        while True:
-            if not self._checked.is_set():
-                self.tools = await self._server._list(self.client)
-                self.heard = time.monotonic()
-                self._checked.set()
-            if not await self._wait() and not self._users:
-                self.closing = True
-                return
-
-    async def _wait(self) -> bool:
-        """Whether anyone stirred before the connection became idle."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_IDLE_SECONDS):
-                await self._stirred.wait()
-        stirred = self._stirred.is_set()
-        self._stirred.clear()
-        return stirred
-
-    def _end(self, error: BaseException) -> None:
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        if not self.closing:
-            log.info("The connection to %r has ended: %s", self._server, error)
-        self.closing, self.error = True, self.error or error
-        self._checked.set()
 
 
 class _RemoteTool(StepTool):
@@ -245,19 +215,40 @@ class _RemoteTool(StepTool):
     async def run(self, ctx: Context, arguments: dict[str, Any]) -> object:
         async with self._server._connected() as link:
             try:
-                result = await link.client.call_tool(self._remote_name, arguments)
-            except Exception:
+                # The SDK's own timeout is for one request, and a call may be a series of them.
+                async with asyncio.timeout(self._server._read_timeout):
+                    result = await link.client.call_tool(self._remote_name, arguments)
+            except Exception as error:
+                if getattr(error, "code", None) == _INVALID_PARAMS:
+                    raise PublicError(str(error)) from error
                 # The call is not repeated, since it may have taken effect. Other runs share the
                 # server and its state, so it is replaced only if it then fails a check.
                 link.heard = -math.inf
-                raise
+                raise PublicError(
+                    f"the tool's server gave no result ({type(error).__name__}). "
+                    "The call may or may not have taken effect."
+                ) from error
         parts = [_part(block) for block in result.content]
-        text = "\n".join(part for part in parts if isinstance(part, str))
-        if result.is_error:
-            raise RuntimeError(text)
-        shown = text if text or result.structured_content is None else result.structured_content
-        attached = attachments(parts)
-        return [shown, *attached] if attached else shown
+        texts = [part for part in parts if isinstance(part, str)]
+        if (data := result.structured_content) is not None and not _says(texts, data):
+            texts.append(as_text(data))
+        text = "\n".join(texts)
+        if result.is_error:  # The protocol means this text for the model.
+            raise PublicError(text)
+        return [text, *attachments(parts)] if attachments(parts) else text
+
+
+def _says(texts: list[str], data: Any) -> bool:
+    """Whether the text already holds the structured result, as the protocol advises."""
+    read: list[Any] = []
+    for text in texts:
+        try:
+            read.append(json.loads(text))
+        except (ValueError, RecursionError):
+            read.append(text)
+    forms = [*read, *texts, read, texts]
+    # The Python SDK wraps what is not an object, and gives each item of a list a text.
+    return data in forms or any(data == {"result": form} for form in forms)
 
 
 def _part(block: Any) -> str | Image | File:

@@ -8,36 +8,46 @@ from __future__ import annotations
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from pydantic_core import to_jsonable_python
 
 from rejoinder.engine import (
     Context,
     File,
     Image,
     Message,
+    PublicError,
     RequestWithdrawn,
     ToolCall,
     ToolResult,
     UsageError,
     Workflow,
     WorkflowTool,
+    clip,
 )
 
 from ..models import ToolSpec
-from ..parts import attachments
+from ..parts import abridged, attachments, tool_calls, tool_name
+from ..refusal import Refused
 from ..requests import ClientTool, Reviewer, Timeout, ToolApproval
-from ..schemas import as_input, as_text, unfenced
+from ..schemas import as_input, as_text
 from ..scopes import scope
-from .functions import CallTool, StepTool, Tool, invoke, tool, tool_name
+from .arguments import as_routed, plain
+from .functions import CallTool, StepTool, Tool, invoke, tool
 from .mcp import MCP
 
 log = logging.getLogger("rejoinder.tools")
 
 Offered = Tool | WorkflowTool | MCP | Callable[..., Any]
+NextTool = Callable[[ToolCall], Awaitable[Any]]
+AroundTool = Callable[[Context, ToolCall, NextTool], Awaitable[Any]]
+Routed = dict[str, Any] | None
+BuiltIn = Callable[[ToolCall], Awaitable[str]]
+"""Runs a call that the agent made itself. It is no model's, so a failure fails the run."""
+
+MAX_RESULT = 4_000_000
+"""Characters. More would fit no model, and would count against the checkpoint for ever."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +73,15 @@ class ToolRoute:
 
 
 class Toolbox:
-    def __init__(self, owner: str, offered: Iterable[Offered], peers: Sequence[Workflow]) -> None:
+    def __init__(
+        self,
+        owner: str,
+        offered: Iterable[Offered],
+        peers: Sequence[Workflow],
+        around: AroundTool | None,
+    ) -> None:
         self._owner = owner
+        self._around = around
         self._servers: list[MCP] = []
         self._tools: dict[str, Tool] = {}
         self._peers = {tool_name(f"handoff_to_{peer.name}"): peer for peer in peers}
@@ -77,6 +94,7 @@ class Toolbox:
                 self._add(self._tools, _as_tool(owner, item))
         self.names = frozenset({*self._tools, *self._peers})
         self.workflows = [t.workflow for t in self._tools.values() if isinstance(t, CallTool)]
+        self._hooked = Workflow(self._call_hooked, name="around_tool", parts=self.workflows)
 
     def _add(self, tools: dict[str, Tool], new: Tool) -> None:
         name = new.spec.name
@@ -123,6 +141,24 @@ class Toolbox:
         failed = any(p.error for m in results for p in m.content if isinstance(p, ToolResult))
         return failed, taken
 
+    async def settle_own(self, ctx: Context, call: ToolCall, built_in: BuiltIn) -> None:
+        """Settle a built-in call, by the same records as any other."""
+
+        async def route_calls() -> list[ToolRoute]:
+            return [ToolRoute()]
+
+        async def run(write: Callable[[str], None]) -> Message:
+            return self._result(call, await built_in(call))
+
+        (route,) = await ctx.step(route_calls, name="route_calls")
+
+        async def settle() -> Message:
+            if route.error:  # A replica of a release with no such tool had the turn.
+                return await self._settle(ctx, call, route)
+            return await ctx.produce(run, name=f"tool:{call.name}")
+
+        await ctx.gather(settle())
+
     async def _route(self, call: ToolCall, tools: Mapping[str, Tool]) -> ToolRoute:
         if call.client:
             return ToolRoute()
@@ -130,18 +166,22 @@ class Toolbox:
             return ToolRoute(transfer=self._peers[call.name].name)
         if (found := tools.get(call.name)) is None:
             known = ", ".join([*tools, *self._peers]) or "none"
-            return ToolRoute(error=f"there is no tool named {call.name!r}. The tools are: {known}.")
+            return ToolRoute(
+                error=f"there is no tool named {clip(call.name)}. The tools are: {known}."
+            )
         try:
             arguments = found.parse(call.arguments)
         except ValueError as error:
-            return ToolRoute(error=f"bad arguments for {call.name}: {error}")
+            # A prompt cannot show arguments that are not JSON as the call's own.
+            written = abridged(call.arguments, 500)
+            return ToolRoute(error=f"bad arguments for {call.name}: {error}. You wrote: {written}")
         # A predicate that raises fails the run: it must not let the call through.
         asks = (
             await invoke(found.approval, arguments) if callable(found.approval) else found.approval
         )
         return ToolRoute(
             approve=bool(asks),
-            arguments=_plain(arguments) if asks or isinstance(found, CallTool) else None,
+            arguments=plain(arguments) if asks or isinstance(found, CallTool) else None,
             workflow=found.workflow.name if isinstance(found, CallTool) else None,
             to=found.reviewer.to,
             timeout=found.reviewer.timeout,
@@ -161,13 +201,17 @@ class Toolbox:
         if route.workflow:
             return await ctx.append(await self._call(ctx, call, route, route.workflow))
 
+        async def run_tool(given: ToolCall) -> object:
+            found = self._tools.get(call.name) or (await self._all()).get(call.name)
+            if not isinstance(found, StepTool):
+                raise PublicError(f"The tool {call.name!r} is no longer available.")
+            return await found.run(ctx, _arguments(found, call, given, route.arguments))
+
         async def run(write: Callable[[str], None]) -> Message:
             try:
-                found = self._tools.get(call.name) or (await self._all()).get(call.name)
-                if not isinstance(found, StepTool):
-                    raise LookupError(f"The tool {call.name!r} is no longer available.")
-                return self._result(call, await found.run(ctx, _arguments(found, call, route)))
-            except UsageError:
+                result = self._around(ctx, call, run_tool) if self._around else run_tool(call)
+                return self._result(call, await result)
+            except (UsageError, Refused):
                 raise
             except Exception as error:
                 return self._failure(call, error)
@@ -195,16 +239,15 @@ class Toolbox:
         return None if answer.approved else answer.reason or "no reason was given."
 
     async def _call(self, ctx: Context, call: ToolCall, route: ToolRoute, name: str) -> Message:
-        found = self._tools.get(call.name)
-        if isinstance(found, CallTool):
-            workflow, arguments = found.workflow, _arguments(found, call, route)
-        else:  # A call that finished before its tool was removed needs only its recorded result.
-            workflow, arguments = Workflow(_removed, name=name), json.loads(call.arguments)
-        value = next(iter(arguments.values()), None)
         try:
-            with scope(ctx, as_input(value), past=False, apart=True, tool=True):
-                result = await ctx.call(workflow, value, quiet=True)
-        except UsageError:
+            if self._around is None:
+                result = await self._call_workflow(ctx, call, call, route.arguments, name)
+            else:
+                # A call of its own, so that the hook is not replayed once the tool has finished.
+                given = {"call": Message("assistant", [call]), "routed": route.arguments}
+                settled: Message = await ctx.call(self._hooked, given | {"name": name})
+                return settled
+        except (UsageError, Refused):
             raise
         except RequestWithdrawn:
             return self._result(call, "Declined: a request that the tool made was withdrawn.")
@@ -212,9 +255,33 @@ class Toolbox:
             return self._failure(call, error)
         return self._result(call, result)
 
+    async def _call_hooked(self, ctx: Context, given: dict[str, Any]) -> Message:
+        assert self._around is not None
+        (call,) = tool_calls(given["call"])
+
+        async def call_next(changed: ToolCall) -> object:
+            return await self._call_workflow(ctx, call, changed, given["routed"], given["name"])
+
+        return self._result(call, await self._around(ctx, call, call_next))
+
+    async def _call_workflow(
+        self, ctx: Context, call: ToolCall, given: ToolCall, routed: Routed, name: str
+    ) -> object:
+        found = self._tools.get(call.name)
+        if isinstance(found, CallTool):
+            workflow, arguments = found.workflow, _arguments(found, call, given, routed)
+        else:  # A call that finished before its tool was removed needs only its recorded result.
+            workflow, arguments = Workflow(_removed, name=name), json.loads(given.arguments)
+        value = next(iter(arguments.values()), None)
+        with scope(ctx, as_input(value), past=False, apart=True, tool=True):
+            return await ctx.call(workflow, value, quiet=True)
+
     def _failure(self, call: ToolCall, error: Exception) -> Message:
+        """A model may repeat what it is told, and an exception's text may hold a secret."""
         log.warning("The tool %r of %r failed.", call.name, self._owner, exc_info=error)
-        return self._result(call, f"Error: {str(error) or type(error).__name__}", error=True)
+        told = str(error) if isinstance(error, PublicError) else ""
+        told = told or f"the tool failed with {type(error).__name__}."
+        return self._result(call, f"Error: {told}", error=True)
 
     def _result(self, call: ToolCall, output: object, *, error: bool = False) -> Message:
         items = output if isinstance(output, list | tuple) else [output]
@@ -222,39 +289,19 @@ class Toolbox:
             text = "\n".join(as_text(item) for item in items if not isinstance(item, Image | File))
         else:
             text = as_text(output)
-        return Message("tool", [ToolResult(call.id, text, error), *attached], self._owner)
+        result = ToolResult(call.id, abridged(text, MAX_RESULT), error)
+        return Message("tool", [result, *attached], self._owner)
 
 
-def _plain(arguments: dict[str, Any]) -> Any:
-    return to_jsonable_python(arguments, fallback=str)
-
-
-def _arguments(tool: Tool, call: ToolCall, route: ToolRoute) -> dict[str, Any]:
-    """A call's arguments as they were when it was routed, though a default has changed since."""
-    arguments = tool.parse(call.arguments)
-    if route.arguments is None or (now := _plain(arguments)) == route.arguments:
-        return arguments
-    written = json.loads(unfenced(call.arguments))
-    return tool.parse(json.dumps(_with_old_defaults(written, route.arguments, now)))
-
-
-def _with_old_defaults(written: Any, then: Any, now: Any) -> Any:
-    """What the model wrote stays as it is: a validator need not take its own output."""
-    if all(isinstance(value, dict) for value in (written, then, now)):
-        changed = [key for key in then if key in now and then[key] != now[key]]
-        return written | {
-            key: _with_old_defaults(written.get(key, then[key]), then[key], now[key])
-            for key in changed
-        }
-    if all(
-        isinstance(value, list) and len(value) == len(written) for value in (written, then, now)
-    ):
-        return list(map(_with_old_defaults, written, then, now))
-    return written
+def _arguments(tool: Tool, call: ToolCall, given: ToolCall, routed: Routed) -> dict[str, Any]:
+    """What the tool runs with. `given` is the call as `around_tool` passed it on."""
+    if (given.name, given.id) != (call.name, call.id):
+        raise UsageError("around_tool may change a call's arguments, but not its name or id.")
+    return as_routed(tool, given, routed if given.arguments == call.arguments else None)
 
 
 async def _removed(ctx: Context, value: Any) -> None:
-    raise LookupError("This tool is no longer available.")
+    raise PublicError("This tool is no longer available.")
 
 
 def _as_tool(owner: str, item: object) -> Tool:

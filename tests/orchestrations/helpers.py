@@ -1,11 +1,24 @@
 """Short ways to script agents, and to read what they were shown."""
 
-from rejoinder import Checkpoint
+import pytest
+
+from rejoinder import Checkpoint, Message
 from rejoinder.engine import ToolCall, ToolResult
-from rejoinder.orchestrations import Agent
+from rejoinder.orchestrations import Agent, OpenAIChat, OpenAIResponses, Prompt
 from rejoinder.testing import ScriptedModel
+from tests.support.model_server import ModelServer
 
 call = ScriptedModel.call
+HELLO = Prompt("Be brief.", [Message("user", "Hello")])
+both = pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
+
+
+async def ask(kind, script, prompt=HELLO, **options):
+    """One call of a model over HTTP: its reply, the pieces written, and what the server got."""
+    written = []
+    with ModelServer(script) as server:
+        model = kind("m", base_url=server.url, **options)
+        return await model.reply(prompt, written.append), written, server.calls
 
 
 def scripted(name, *lines, **options):

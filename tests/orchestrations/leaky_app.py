@@ -18,7 +18,7 @@ async def inner(ctx: Context, text: str) -> str:
 
 def script(prompt):
     if prompt.messages[-1].role == "tool":
-        return "Told." if all("hunter2" in repr(m) for m in prompt.messages[-2:]) else "Not told."
+        return " ".join(message.content[0].output for message in prompt.messages[-2:])
     return [
         replace(ScriptedModel.call("plain"), memo="hunter2"),
         ScriptedModel.call("inner", text=""),
@@ -30,7 +30,9 @@ plain = tool(name="plain")(lambda: connect())
 tools = Agent("tools", model, tools=[plain, inner])
 agents = [
     tools,
-    sequential("noted", [tools, Agent("last", ScriptedModel(lambda _: "Told."))]),
+    sequential(
+        "noted", [tools, Agent("last", ScriptedModel(lambda prompt: prompt.messages[-1].text))]
+    ),
     Agent("predicate", model, tools=[tool(name="plain", approval=connect)(lambda: "")]),
     Agent("instructions", model, instructions=connect),
     Agent("model", ScriptedModel(connect)),

@@ -3,11 +3,12 @@
 import pytest
 from pydantic import BaseModel
 
-from rejoinder import Context, Graph, Message, PublicError, workflow
+from rejoinder import Context, Graph, Message, PublicError, tool, workflow
 from rejoinder.engine import DeltaEvent, Image, ToolCall, ToolResult, Transcript, UsageEvent
 from rejoinder.orchestrations import Agent, ModelError
-from rejoinder.orchestrations.agent.views import view
+from rejoinder.orchestrations.agent.views import View
 from rejoinder.orchestrations.scopes import Scope
+from tests.engine.helpers import hosted
 
 from .helpers import answer, call, kinds, run, scripted, shown, steady, using
 
@@ -158,7 +159,7 @@ def test_a_window_reads_only_the_end_of_the_transcript():
 
     messages = Counted(Message(role, "x") for role in ["user", "assistant"] * 5000)
     here = Scope(None, "1", len(messages), len(messages), (), False, False, False, None)
-    assert len(view(Transcript(messages), here, "a", history=6)) == 6
+    assert len(View(Transcript(messages), here, "a", history=6).messages()) == 6
     assert messages.reads < 12
 
 
@@ -252,3 +253,26 @@ async def test_an_output_that_is_no_object_is_asked_for_in_words_alone():
 async def test_instructions_may_be_none_but_nothing_else_that_is_not_text():
     assert (await run(steady("a", instructions=lambda ctx: None), "Hi")).outputs == ["A"]
     assert "give text" in str((await steady("a", instructions=["x"]).run("Hi")).error)
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_only_an_allowlist_of_a_clients_fields_reaches_the_model(trusted):
+    agent = steady("a", settings={"service_tier": "flex"}, trust_client=trusted)
+    names = (
+        "service_tier safety_identifier user metadata truncation max_tool_calls prompt_cache_key"
+    )
+    await run(agent, "Hi", options=dict.fromkeys(names.split(), "theirs") | {"top_p": 0.5})
+    assert agent.model.calls[0].settings == {"service_tier": "flex", "top_p": 0.5}
+
+
+async def test_input_that_is_deleted_while_its_turn_waits_is_not_shown_again():
+    pay = tool(name="pay", approval=True)(lambda: "Paid.")
+    agent = scripted("a", call("pay"), "Done.", tools=[pay])
+    paused = await run(agent, "My card is 4242.")
+    await hosted(agent, paused, answers={paused.pending[0].prompt: True}, hidden=[0])
+    assert shown(agent) == ["assistant: pay()", "tool: Paid."]
+
+
+async def test_json_is_found_after_reasoning_whose_opening_tag_was_in_the_prompt():
+    agent = scripted("a", 'Let me see.</think>\n{"name": "Oslo", "people": 7}', output=City)
+    assert (await run(agent, "Go")).outputs == [City(name="Oslo", people=7)]

@@ -11,7 +11,7 @@ import pytest
 
 from rejoinder.engine import Image
 from rejoinder.orchestrations import MCP
-from rejoinder.orchestrations.tools import mcp
+from rejoinder.orchestrations.tools import mcp_link
 from tests.support.processes import Process, free_port
 
 from .helpers import answer, call, kinds, run, scripted, shown, steady, using
@@ -49,7 +49,7 @@ async def test_an_http_servers_tool_waits_for_approval():
 
 @pytest.fixture
 def always_checked(monkeypatch):
-    monkeypatch.setattr(mcp, "_TRUSTED_SECONDS", 0)
+    monkeypatch.setattr(mcp_link, "_TRUSTED_SECONDS", 0)
 
 
 async def use(server, tool, **arguments):
@@ -85,7 +85,7 @@ async def test_a_call_that_times_out_leaves_the_server_to_other_runs():
 
 
 async def test_an_idle_server_is_ended_and_started_again(monkeypatch):
-    monkeypatch.setattr(mcp, "_IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(mcp_link, "_IDLE_SECONDS", 0.5)
     async with aclosing(MCP(COMMAND)) as server:
         first = int(await use(server, "pid"))
         await server._link().task

@@ -23,18 +23,7 @@ from rejoinder.engine import (
 from rejoinder.orchestrations import ModelError, OpenAIChat, OpenAIResponses, Prompt, ToolSpec
 from tests.support.model_server import ModelServer, Say
 
-from .helpers import answer, run
-
-HELLO = Prompt("Be brief.", [Message("user", "Hello")])
-both = pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses])
-
-
-async def ask(kind, script, prompt=HELLO, **options):
-    """The reply, the pieces written, and the calls that the server saw."""
-    written = []
-    with ModelServer(script) as server:
-        model = kind("m", base_url=server.url, **options)
-        return await model.reply(prompt, written.append), written, server.calls
+from .helpers import HELLO, answer, ask, both, run
 
 
 @both
@@ -114,7 +103,7 @@ async def test_a_stream_cut_before_any_text_is_tried_again(kind, fault):
 async def test_a_refusal_is_a_reply(kind):
     reply, written, _ = await ask(kind, [Say(refusal="I cannot.")])
     assert reply.message.content == (Declined("I cannot."),)
-    assert "".join(written) == "I cannot."
+    assert written == []
 
 
 @both

@@ -5,7 +5,7 @@ from pathlib import Path
 from tests.support.strict import checked_http, parse_sse
 
 
-def test_an_exceptions_text_reaches_the_model_and_the_log_but_never_the_client(serve):
+def test_an_exceptions_text_reaches_the_log_but_neither_the_model_nor_the_client(serve):
     keys = {"REJOINDER_API_KEYS": "shop/ann:key"}
     server = serve(Path(__file__).with_name("leaky_app.py"), env=keys)
     with checked_http(server.url, "key") as http:
@@ -15,7 +15,7 @@ def test_an_exceptions_text_reaches_the_model_and_the_log_but_never_the_client(s
             stream = http.post("/responses", json=request)
             response = parse_sse(stream.text)[-1]["response"]
             if agent in ("tools", "noted"):
-                assert response["output"][-1]["content"][0]["text"] == "Told."
+                assert response["output"][-1]["content"][0]["text"].count("ConnectionError") == 2
             else:
                 assert response["status"] == "failed"
             at = f"/responses/{response['id']}"

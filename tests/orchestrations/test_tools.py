@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import threading
 from datetime import date
 from typing import Literal
@@ -9,7 +10,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from rejoinder import Context, InvalidAnswer, WorkflowChanged, step_key, workflow
+from rejoinder import Context, InvalidAnswer, PublicError, WorkflowChanged, step_key, workflow
 from rejoinder.engine import File, Image, Message, ToolCall, ToolResult
 from rejoinder.orchestrations import tool
 
@@ -94,7 +95,7 @@ async def test_parallel_calls_run_at_once():
         (ToolCall("1", "divide", '{"by": '), "Invalid JSON"),
         (ToolCall("1", "divide", "[1]"), "should be an object"),
         (call("divde"), "The tools are: divide."),
-        (call("divide", by=0), "by zero"),
+        (call("divide", by=0), "failed with ZeroDivisionError."),
     ],
 )
 async def test_a_bad_call_goes_back_to_the_model(attempt, told):
@@ -216,7 +217,7 @@ async def test_removing_a_tool_that_is_paused_inside_is_refused():
 async def test_a_workflow_tool_that_fails_is_an_error_for_the_model_after_a_restore_too():
     @workflow
     async def broken(ctx: Context) -> str:
-        raise ValueError("Out of order.")
+        raise PublicError("Out of order.")
 
     wait = tool(name="wait", approval=True)(lambda: "")
     agent = scripted("a", call("broken"), call("wait"), "Sorry.", tools=[broken, wait])
@@ -356,3 +357,47 @@ async def test_an_image_in_a_foreign_tool_output_is_seen_only_if_the_client_is_t
     ]
     await run(agent, history)
     assert any(image in m.content for m in agent.model.calls[0].messages) == trusted
+
+
+async def test_only_an_error_raised_for_the_model_reaches_it_in_words(caplog):
+    def connect(public: bool) -> str:
+        raise PublicError("No such order.") if public else OSError("The password is hunter2.")
+
+    calls = [call("connect", public=True), call("connect", public=False)]
+    agent = scripted("a", calls, "Sorry.", tools=[connect])
+    result = await run(agent, "Go")
+    told = ["tool: Error: No such order.", "tool: Error: the tool failed with OSError."]
+    assert shown(agent)[2:] == told
+    assert b"hunter2" not in result.checkpoint.dumps()
+    assert "hunter2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        json.dumps(json.dumps({"parcel": {"kilos": 2}, "note": "[1]"})),
+        json.dumps({"parcel": '{"kilos": 2}', "note": "[1]"}),
+        '```json\n{"parcel": {"kilos": 2}, "note": "[1]"}\n```',
+    ],
+)
+async def test_arguments_that_were_encoded_twice_are_read_and_text_stays_text(arguments):
+    def ship(parcel: Parcel | None, note: str | list[int]) -> list:
+        return [parcel.kilos, note]
+
+    agent = using("a", ToolCall("1", "ship", arguments), tools=[ship])
+    assert (await run(agent, "Go")).outputs == ['[2,"[1]"]']
+
+
+@pytest.mark.parametrize("arguments", ["", " ", "null", '""', '"{}"'])
+async def test_no_arguments_may_be_spelled_in_several_ways(arguments):
+    agent = using("a", ToolCall("1", "look", arguments), tools=[tool(name="look")(lambda: "Seen.")])
+    assert (await run(agent, "Go")).outputs == ["Seen."]
+
+
+async def test_a_huge_result_is_stored_abridged_and_says_so():
+    dump = tool(name="dump")(lambda: "start" + "x" * 5_000_000 + "end")
+    agent = scripted("a", call("dump"), "Read.", tools=[dump])
+    await run(agent, "Go")
+    told = output(agent.model.calls[-1])
+    assert told.startswith("start") and told.endswith("end") and len(told) < 4_000_100
+    assert "1,000,008 characters are left out" in told

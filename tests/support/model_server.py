@@ -11,6 +11,7 @@ import json
 import re
 import threading
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -32,12 +33,17 @@ class Say:
     """Seconds between events."""
     status: int = 200
     headers: dict = field(default_factory=dict)
-    events: list | None = None
-    """Exactly what to stream, in place of all the above."""
+    events: Iterable | None = None
+    """Exactly what to stream, in place of all the above. Bytes go as they are."""
 
 
 def calls(tool, /, **arguments):
     return Say(tools=[(tool, arguments)])
+
+
+def chunk(finish=None, /, **delta):
+    """An event of Chat Completions."""
+    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
 
 @dataclass
@@ -45,6 +51,8 @@ class Call:
     path: str
     headers: dict
     body: dict
+    peer: tuple
+    """The address of the connection that it came by."""
 
     @property
     def messages(self):
@@ -72,16 +80,18 @@ class Call:
 
 
 class ModelServer:
-    def __init__(self, script):
+    def __init__(self, script, tls=None):
         self.calls: list[Call] = []
         self.script = script if callable(script) else list(script)
         self.closing = threading.Event()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler, bind_and_activate=False)
-        self._http.request_queue_size = 256
+        self._http.request_queue_size = 2048
         self._http.server_bind()
         self._http.server_activate()
         self._http.model = self
-        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+        if tls:
+            self._http.socket = tls.wrap_socket(self._http.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._http.server_port}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "scripted"}
 
     def __enter__(self):
@@ -116,7 +126,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         model = self.server.model
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        say = model.answer(Call(self.path, {k.lower(): v for k, v in self.headers.items()}, body))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        say = model.answer(Call(self.path, headers, body, self.client_address))
         self.send_response(say.status)
         kind = "text/event-stream" if say.status == 200 else "application/json"
         for header in {"content-type": kind, "transfer-encoding": "chunked", **say.headers}.items():
@@ -134,15 +145,16 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, say, closing):
         render = _chat if "/chat/completions" in self.path else _responses
         for event in render(say) if say.events is None else say.events:
-            self._chunk(f"data: {json.dumps(event)}\n\n")
-            closing.wait(say.delay)
+            self._chunk(event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n")
+            if closing.wait(say.delay):
+                return
         if say.stop == "stall":
             closing.wait()
         elif say.stop not in ("drop", "end"):
             self._chunk("data: [DONE]\n\n")
 
     def _chunk(self, text):
-        data = text.encode()
+        data = text if isinstance(text, bytes) else text.encode()
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
 
 
@@ -168,10 +180,10 @@ def _usage(spent, made):
 
 def _chat(say):
     head = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "script"}
+    return (event if "error" in event else head | event for event in _chunks(say))
 
-    def chunk(finish=None, **delta):
-        return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
 
+def _chunks(say):
     yield chunk(role="assistant", content="")
     yield from (chunk(content=word) for word in _words(say.text))
     yield from (chunk(refusal=word) for word in _words(say.refusal))
@@ -183,7 +195,7 @@ def _chat(say):
         yield {"error": {"message": "The model fell over."}}
     elif say.stop in ("stop", "length", "content_filter"):
         yield chunk("tool_calls" if say.tools and say.stop == "stop" else say.stop)
-        yield {**head, "choices": [], "usage": _usage("prompt_tokens", "completion_tokens")}
+        yield {"choices": [], "usage": _usage("prompt_tokens", "completion_tokens")}
 
 
 def _responses(say):

@@ -101,7 +101,7 @@ def test_a_handoff_goes_on_after_its_last_reply_is_deleted(api, conversation, mo
     api.sdk.conversations.items.delete(first["output"][0]["id"], conversation_id=conversation)
 
     assert text(api.create("desk", "Again", conversation=conversation)) == "A right one."
-    assert [words for _, words in model.calls[1].messages[1:]] == ["Hello", "Again"]
+    assert [words for _, words in model.calls[1].messages[1:]] == ["Hello\n\nAgain"]
 
 
 def test_a_busy_conversation_refuses_a_second_turn(api, conversation, job):
