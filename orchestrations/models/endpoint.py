@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
-import os
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -14,16 +12,15 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from rejoinder.engine import Usage, clip
 
 from ..parts import tool_calls
-from . import ModelError, Prompt, Reply
+from . import Prompt, Reply
 from .conform import wants_json
-from .draft import Draft, Json, mend
+from .draft import Draft, Json
 from .events import DONE, Events
-from .faults import Interrupted, Rejected, stream_fault
+from .faults import Interrupted, stream_fault
 from .remote import RemoteModel, hashed_id
 
 if TYPE_CHECKING:
-    from httpx2 import Response
-    from openai import AsyncOpenAI
+    from .sender import Sender
 
 Reader = Callable[[Json], None]
 """Adds each event of one stream to its draft."""
@@ -33,7 +30,7 @@ _DRAIN_SECONDS = 0.25
 _NEEDS_TOOLS = ("tool_choice", "parallel_tool_calls")
 
 
-class Endpoint(RemoteModel["AsyncOpenAI"]):
+class Endpoint(RemoteModel["Sender"]):
     _path: ClassVar[str]
     _longest_id: ClassVar[int]
     _usual_token_limit: ClassVar[str]
@@ -100,21 +97,10 @@ class Endpoint(RemoteModel["AsyncOpenAI"]):
             return memo.get("extra")
         return {"google": {"thought_signature": self._thought_signature}}
 
-    def _connect(self) -> AsyncOpenAI:
-        import openai
+    def _connect(self) -> Sender:
+        from .sender import Sender
 
-        from .transport import HttpClient
-
-        options = dict(self._options)
-        # X.509 identities bring a transport of their own.
-        if not options.get("http_client") and not options.get("workload_identity"):
-            options["http_client"] = HttpClient()
-        if "azure_endpoint" in options:
-            return openai.AsyncAzureOpenAI(**options)
-        elsewhere = "base_url" in options or os.environ.get("OPENAI_BASE_URL")
-        if elsewhere and not os.environ.get("OPENAI_API_KEY"):
-            options.setdefault("api_key", "none")  # Local servers need none; the SDK wants one.
-        return openai.AsyncOpenAI(**options)
+        return Sender(self._path, self._options)
 
     async def reply(self, prompt: Prompt, write: Callable[[str], None]) -> Reply:
         if self._format_with_tools or not prompt.tools or not wants_json(prompt):
@@ -141,10 +127,10 @@ class Endpoint(RemoteModel["AsyncOpenAI"]):
             body = {name: value for name, value in body.items() if name not in _NEEDS_TOOLS}
         return body
 
-    async def _attempt(self, client: AsyncOpenAI, prompt: Prompt, draft: Draft) -> None:
+    async def _attempt(self, client: Sender, prompt: Prompt, draft: Draft) -> None:
         from .transport import READ_ERRORS, reader_of
 
-        response = await self._post(client, self._body(prompt))
+        response = await client.post(self._body(prompt))
         try:
             more = reader_of(response)
             async with self._watched(draft):
@@ -158,34 +144,6 @@ class Endpoint(RemoteModel["AsyncOpenAI"]):
             raise Interrupted(f"it was cut short: {error or type(error).__name__}") from error
         finally:
             await response.aclose()
-
-    async def _post(self, client: AsyncOpenAI, body: Json) -> Response:
-        """The SDK repeats this on a timeout, 408, 409, 429 and 5xx, and honours retry-after."""
-        import httpx2
-        import openai
-
-        try:
-            stream = await client.post(
-                self._path,
-                body=body,
-                cast_to=object,
-                stream=True,
-                stream_cls=openai.AsyncStream[Any],
-            )
-        except (openai.APIError, httpx2.RequestError) as error:
-            status = getattr(error, "status_code", None)
-            kind = Rejected if status in (400, 415, 422) else ModelError
-            where = client.base_url.copy_with(userinfo=b"")
-            said = f"{error} {error.__cause__ or ''}" if status is None else str(error)
-            if status is not None and str(status) not in said:
-                said = f"Error code: {status} - {said}"
-            raise kind(f"the request to {where} got: {said.strip()[:4000]}") from error
-        except UnicodeEncodeError:
-            # Half a surrogate pair cannot be sent, and would fail every later turn as well.
-            if (mended := json.loads(mend(json.dumps(body, ensure_ascii=False)))) == body:
-                raise
-            return await self._post(client, mended)
-        return stream.response
 
 
 async def _read_stream(more: Callable[[], Awaitable[bytes]], read: Reader, draft: Draft) -> None:

@@ -9,6 +9,7 @@ from rejoinder.engine import clip
 
 from . import ModelError
 
+_LONGEST_WAIT = 120
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size|limit)|context_too_l|exceed_context|string_above_max_length"
     r"|(prompt|input|request|conversation|messages?)( \S+){0,3}? too (long|large)|request_too_large"
@@ -30,6 +31,9 @@ _LASTING = re.compile(r"quota|auth|permission|not_found|policy|\b40[1-4]\b", re.
 class Interrupted(ModelError):
     """A passing fault: the same request may well work."""
 
+    wait: float | None = None
+    """The seconds that the provider asked to be left alone for."""
+
 
 class Rejected(ModelError):
     """The provider will not take this request, though it might take another."""
@@ -45,6 +49,20 @@ def stated_window(error: Exception) -> int | None:
     """The tokens that the model takes, if such an error gives the number."""
     found = _WINDOW.search(str(error)[:4000])
     return int(found[1] or found[2]) if found else None
+
+
+def status_fault(
+    status: int | None, text: str, *, wait: float | None, may_retry: bool = True
+) -> ModelError:
+    """What an HTTP status means. With no status, there was no response."""
+    if status in (400, 415, 422):
+        return Rejected(text)
+    is_passing = status is None or status >= 500 or status in (408, 409, 429)
+    if not (is_passing and may_retry) or (wait or 0) > _LONGEST_WAIT:
+        return ModelError(text)
+    fault = Interrupted(text)
+    fault.wait = wait if wait is not None and wait > 0 else None
+    return fault
 
 
 def stream_fault(error: Any) -> ModelError:

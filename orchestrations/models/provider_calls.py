@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import mimetypes
 from collections.abc import Iterable
 from typing import Any, cast
@@ -22,13 +21,12 @@ from ..parts import attachments, tool_calls
 from . import ModelError, Prompt
 from .conform import wants_json
 from .draft import Draft, Json, Stop, mend
-from .faults import Interrupted, Rejected
+from .faults import Interrupted, Rejected, status_fault
 
 _THOUGHTS = TypeAdapter(list[ai.ThinkingPart])
 _CALL_FIELDS = {"id", "provider_name", "provider_details"}
 _CALL = TypeAdapter(ai.ToolCallPart)
 _STOPS = {"length": Stop.LENGTH, "content_filter": Stop.FILTER}
-_LONGEST_WAIT = 120
 _LASTING = (exceptions.ModelAuthenticationError, exceptions.ModelQuotaExceededError)
 
 
@@ -151,10 +149,7 @@ async def call(model: Model, prompt: Prompt, messages: list[ai.ModelMessage], dr
     except ModelError:
         raise
     except Exception as error:
-        fault = _fault(error)
-        if isinstance(fault, Interrupted) and not draft.written:
-            await asyncio.sleep(getattr(error, "retry_after", None) or 0)
-        raise fault from error
+        raise _fault(error) from error
     else:
         _finish(response, draft)
 
@@ -169,12 +164,12 @@ def _fault(error: Exception) -> ModelError:
     said = f"{type(error).__name__}: {str(error)[:4000]}"
     if isinstance(error, exceptions.ModelContextWindowExceededError):
         return ModelError(f"the prompt is too long: {said}")
-    if isinstance(error, _LASTING) or (getattr(error, "retry_after", 0) or 0) > _LONGEST_WAIT:
+    if isinstance(error, _LASTING):
         return ModelError(said)
-    status = getattr(error, "status_code", 500)
-    if isinstance(error, exceptions.AgentRunError) and (status >= 500 or status in (408, 409, 429)):
-        return Interrupted(said)
-    return Rejected(said)
+    if not isinstance(error, exceptions.AgentRunError):  # It could not even build the request.
+        return Rejected(said)
+    status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+    return status_fault(None if status == 200 else status, said, wait=wait)
 
 
 def _read(event: ai.ModelResponseStreamEvent, draft: Draft) -> None:

@@ -88,7 +88,8 @@ class RemoteModel(ABC, Generic[Client]):
                     return draft.reply(self._signature)
                 repeatable = not draft.written and not is_too_long(error)
                 if repeatable and isinstance(error, Interrupted) and retries < self._max_retries:
-                    await asyncio.sleep(min(0.25 * 2**retries, 8) * random.uniform(0.75, 1))
+                    backoff = min(0.5 * 2**retries, 8) * random.uniform(0.75, 1)
+                    await asyncio.sleep(error.wait or backoff)
                     retries += 1
                     continue
                 if repeatable and isinstance(error, Rejected) and not simplified:
@@ -106,7 +107,7 @@ class RemoteModel(ABC, Generic[Client]):
                 self._clients.pop(closed, None)
             made = self._clients[loop] = loop.run_in_executor(None, self._connect)
         try:
-            return await asyncio.shield(made)
+            return made.result() if made.done() else await asyncio.shield(made)
         except Exception as error:
             self._clients.pop(loop, None)
             raise ModelError(f"{self!r} is not set up: {error}") from error

@@ -1,13 +1,13 @@
 """The HTTP client that the `openai` SDK is given, unless the user brings one.
 
-The SDK builds each request, signs it and repeats it, and httpx picks the proxy and the
-certificates. aiohttp carries the bytes: httpx's own transport costs several times as much for
-each delta, and its pool slows down with every open stream.
+httpx picks the proxy and the certificates, and aiohttp carries the bytes: httpx's own transport
+costs several times as much for each delta, and its pool slows down with every open stream.
 """
 
 from __future__ import annotations
 
 import asyncio
+import io
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -17,12 +17,17 @@ import aiohttp
 import httpx2
 from yarl import URL
 
+Resend = Callable[[bytes], Awaitable[httpx2.Response]]
+
 READ_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, httpx2.RequestError, OSError)
 
 _KEEP_ALIVE_SECONDS = 4
 """Under the five after which uvicorn, and so vLLM, closes an idle connection."""
+_LARGE_BODY = 2**20
+"""aiohttp writes bytes in one go, and wants a stream for more than this."""
 _NO_TIMEOUT = aiohttp.ClientTimeout()
-_BODY = "rejoinder.body"
+_BODY, _RESEND = "rejoinder.body", "rejoinder.resend"
+"""Extensions of a response."""
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, object]] = {}
 
 
@@ -55,26 +60,46 @@ def reader_of(response: httpx2.Response) -> Callable[[], Awaitable[bytes]]:
     return body.readany  # Past the four generators that httpx would pass each delta through.
 
 
+def resender_of(response: httpx2.Response) -> Resend | None:
+    """A function that posts another body to the same URL, with the same headers."""
+    return response.extensions.get(_RESEND)
+
+
 class _Transport(httpx2.AsyncBaseTransport):
     def __init__(self, tls: ssl.SSLContext, proxy: URL | None = None) -> None:
         self._tls, self._proxy = tls, proxy
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        session = await _session()
+        url = URL(str(request.url), encoded=True).with_user(None)
+        headers = [pair for pair in request.headers.multi_items() if pair[0] != "content-length"]
         timeout = request.extensions.get("timeout", {}).get("read")
+        send = partial(self._send, request.method, url, headers, timeout)
+        response = await send(await request.aread())
+        response.extensions[_RESEND] = send
+        return response
+
+    async def _send(
+        self,
+        method: str,
+        url: URL,
+        headers: list[tuple[str, str]],
+        timeout: float | None,
+        body: bytes,
+    ) -> httpx2.Response:
+        session = await _session()
         try:
             async with asyncio.timeout(timeout):
                 response = await session.request(
-                    request.method,
-                    URL(str(request.url), encoded=True).with_user(None),
-                    headers=request.headers.multi_items(),
-                    data=await request.aread(),
+                    method,
+                    url,
+                    headers=headers,
+                    data=body if len(body) < _LARGE_BODY else io.BytesIO(body),
                     allow_redirects=False,
                     proxy=self._proxy,
                     ssl=self._tls,
                 )
         except TimeoutError as error:
-            raise httpx2.ReadTimeout("No response came in time.") from error
+            raise httpx2.ReadTimeout("It timed out before any response.") from error
         except READ_ERRORS as error:
             raise httpx2.ConnectError(_described(error)) from error
         return httpx2.Response(

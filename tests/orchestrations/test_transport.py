@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 from rejoinder.orchestrations import ModelError, OpenAIChat
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Say
 from tests.support.processes import clean_environment, free_port, require_program
 
 from .helpers import HELLO, ask
@@ -46,12 +46,38 @@ async def test_more_streams_are_open_at_once_than_the_sdks_own_pool_allows():
     assert {reply.message.text for reply in replies} == {"Hi"}
 
 
-async def test_a_connection_is_used_again():
+async def test_later_requests_use_the_same_connection_and_headers():
     with ModelServer(lambda _: "Hi.") as server:
         model = OpenAIChat("m", base_url=server.url)
         for _ in range(3):
             await model.reply(HELLO, print)
-    assert len({call.peer for call in server.calls}) == 1
+    assert server.calls == server.calls[:1] * 3
+
+
+async def test_a_key_that_changes_is_read_for_each_request_and_the_sdk_retries():
+    keys = iter("123")
+
+    async def next_key():
+        return next(keys)
+
+    with ModelServer(["One.", Say(status=503, headers={"retry-after": "0.01"}), "Two."]) as server:
+        model = OpenAIChat("m", base_url=server.url, api_key=next_key)
+        assert [(await model.reply(HELLO, len)).message.text for _ in "12"] == ["One.", "Two."]
+    assert [call.headers["authorization"][-1] for call in server.calls] == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    "setback",
+    [
+        Say(status=429, headers={"retry-after-ms": "5"}),
+        Say(status=503, headers={"retry-after": "Thu, 01 Jan 1970 00:00:00 GMT"}),
+        Say(status=307, headers={"location": "/elsewhere/chat/completions"}),
+    ],
+)
+async def test_a_later_request_is_retried_and_redirected_as_the_first_is(setback):
+    with ModelServer(["One.", setback, "Two."]) as server:
+        model = OpenAIChat("m", base_url=server.url)
+        assert [(await model.reply(HELLO, len)).message.text for _ in "12"] == ["One.", "Two."]
 
 
 async def test_a_proxy_comes_from_the_environment_and_no_proxy_is_obeyed(monkeypatch):
