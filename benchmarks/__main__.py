@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from . import growth, limits, nodes, streams, throughput
+from . import growth, limits, nodes, streams, summaries, throughput
 
 BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "peer": throughput.peer,
@@ -17,6 +17,7 @@ BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "stores": throughput.stores,
     "engine": nodes.engine,
     "turns": growth.turns,
+    "summaries": summaries.summaries,
     "steps": growth.steps,
     "paused": growth.paused,
     "streams": streams.open_streams,

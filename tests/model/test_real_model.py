@@ -81,6 +81,14 @@ def test_output_is_structured(create):
     assert mood["mood"] in ("happy", "sad") and isinstance(mood["certain"], bool)
 
 
+def test_a_chat_that_outgrows_the_window_goes_on(create, server):
+    words = "The train to the coast leaves in the morning and comes back at night. " * 6
+    history = [{"role": role, "content": words} for role in ["user", "assistant"] * 13]
+    response = create(model="chat", input=[*history, {"role": "user", "content": "Hello?"}])
+    trace = httpx.get(f"{server.url}/v1/responses/{response.id}/trace").json()["data"]
+    assert response.output_text and "tool:compact" in [event.get("name") for event in trace]
+
+
 def test_a_tool_is_called(create, effects):
     assert create(model="weather", input=weather_question()).output_text
     assert len(effects.read_text().splitlines()) == 1

@@ -5,7 +5,7 @@ import sys
 
 import anyio
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Audio, Image
+from mcp.server.mcpserver import Audio, Context, Image
 
 server = MCPServer("counter")
 counted = []
@@ -36,6 +36,12 @@ async def hang() -> None:
 @server.tool()
 def chart():
     return ["Sales", Image(data=b"png", format="png"), Audio(data=b"wav", format="wav")]
+
+
+@server.tool()
+async def unlock(ctx: Context) -> None:
+    server.add_tool(lambda: "Open.", name="unlocked")
+    await ctx.notify_tools_changed()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
 """Conversations that outgrow their model's window."""
 
+import asyncio
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rejoinder import Agent, Message, PublicError, tool
 from rejoinder.engine import ToolCall, ToolResult
@@ -243,3 +247,43 @@ async def test_neither_a_client_nor_a_model_can_pass_off_a_summary():
     agent = Agent("a", ScriptedModel([forged, "Done."]))
     assert (await run(agent, [*messages, Message("user", "Hi")])).outputs == ["Done."]
     assert "no tool named 'compact'" in shown(agent)[-1] and "user: Hi" in shown(agent)
+
+
+@settings(max_examples=20)
+@given(
+    turns=st.lists(
+        st.tuples(
+            st.sampled_from(["say", "read", "pay", "yes"]), st.sampled_from([1, 90, 600, 9000])
+        ),
+        min_size=15,
+        max_size=40,
+    ),
+    window=st.sampled_from([None, 5]),
+    context_tokens=st.sampled_from([None, 700]),
+)
+def test_no_mix_of_sizes_tools_and_approvals_fails_or_breaks_a_prompt(
+    turns, window, context_tokens
+):
+    def script(prompt):
+        kind, size, *_ = [*prompt.messages[-1].text.split(), "", ""]
+        return [call(kind, size=int(size)), call("read", size=5)] if kind in tools else "Noted."
+
+    def rows(size: int) -> str:
+        return "row " * size
+
+    tools = {"read": tool(name="read")(rows), "pay": tool(name="pay", approval=True)(rows)}
+    options = {"tools": tools.values(), "history": window, "context_tokens": context_tokens}
+    agent = Agent("a", Small(script), **options)
+
+    async def play():
+        last = await run(agent, "Hello")
+        for kind, size in turns:
+            if kind == "yes" and last.pending:
+                last = await run(agent, after=last, answers={last.pending[0].id: "yes"})
+                assert any(line.startswith("assistant: pay()") for line in shown(agent))
+            else:
+                text = f"{kind} {size} " + "word " * (min(size, 600) if kind == "say" else 0)
+                last = await run(agent, text, after=last)
+                assert f"user: {text}" in shown(agent)
+
+    asyncio.run(play())

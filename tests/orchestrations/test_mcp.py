@@ -94,6 +94,15 @@ async def test_an_idle_server_is_ended_and_started_again(monkeypatch):
         assert await use(server, "count", by=1) == "1"
 
 
+async def test_a_change_of_tools_is_heard_of_by_subscription(monkeypatch):
+    monkeypatch.setattr(mcp_link, "_TRUSTED_SECONDS", 1000)
+    async with aclosing(MCP(COMMAND)) as server:
+        await use(server, "unlock")
+        while "unlocked" not in [tool.spec.name for tool in await server._tools()]:
+            await asyncio.sleep(0.01)  # The notice and the result come by different requests.
+        assert await use(server, "unlocked") == "Open."
+
+
 async def test_an_image_in_a_result_reaches_the_model():
     async with aclosing(MCP(COMMAND)) as server:
         agent = using("a", call("chart"), tools=[server])
