@@ -44,8 +44,11 @@ class ReplicaLeaving(GoesOn):
         super().__init__(id, "This replica is shutting down.")
 
 
-def _gone(id: Id) -> ApiError:
-    return ApiError("not_found", f"Response {id.response} was deleted, or was not to be stored.")
+def still_kept(link: Link | None, id: Id) -> Response:
+    """A response as it has been read again. It may have been deleted since the first look."""
+    if link is None or link.response.deleted:
+        raise ApiError("not_found", f"Response {id.response} was deleted, or was not to be stored.")
+    return link.response
 
 
 def _not_kept() -> ApiError:
@@ -86,9 +89,7 @@ async def result(replica: Replica, response: Response, turn: Turn | None) -> Res
         link = await ended(replica, response.tenant, response.id)
     except StoreUnavailable:
         raise GoesOn(response.id, _NO_STORE) from None
-    if link is None or link.response.deleted:
-        raise _gone(response.id)
-    return link.response
+    return still_kept(link, response.id)
 
 
 async def so_far(replica: Replica, response: Response) -> Response:
@@ -96,8 +97,7 @@ async def so_far(replica: Replica, response: Response) -> Response:
     if not response.running:
         return response
     if (unfinished := await replica.ledger.unfinished(response.tenant, response.id)) is None:
-        link = await replica.ledger.link(response.tenant, response.id)
-        return link.response if link else response
+        return still_kept(await replica.ledger.link(response.tenant, response.id), response.id)
     if unfinished.lease.until < replica.store.now():
         await replica.leases.list_again(unfinished)
     status = "in_progress" if unfinished.lease.cursor["begun"] else "queued"
@@ -156,9 +156,7 @@ async def _from_store(replica: Replica, response: Response, wire: Wire, position
                 batches = await replica.ledger.events(response, position, limit=16, wait=patience)
             if not batches and response.running:
                 link = await ended(replica, response.tenant, response.id, 0 if has_log else wait)
-                if link is None or link.response.deleted:
-                    raise _gone(response.id)
-                response = link.response
+                response = still_kept(link, response.id)
                 if not response.running:
                     continue
             reached = loop.time()

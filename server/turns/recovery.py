@@ -18,7 +18,7 @@ from ..ledger.checkpoints import Base, at_last_commit
 from ..ledger.reader import Link, Outdated, Unfinished
 from ..ledger.records import Response
 from .ending import interrupted
-from .follow import ended
+from .follow import ended, still_kept
 from .replay import new_run
 from .replica import Replica, log
 from .states import Phase
@@ -130,11 +130,11 @@ async def cancel(replica: Replica, response: Response) -> Response:
     turn = replica.turns.get(response.id)
     await order_to_stop(replica, response)
     link = await ended(replica, response.tenant, response.id, replica.settings.lease_seconds + 5)
-    if link is None:  # it was not to be stored, so only its turn has what it said
+    if link is None and not response.store:  # only its turn has what it said
         said = turn.response if turn else response
         return replace(said, status="cancelled") if said.running else said
-    if link.response.running:
+    if (response := still_kept(link, response.id)).running:
         raise ApiError(
             "unavailable", "The response is marked to be cancelled, but has not stopped yet."
         )
-    return link.response
+    return response
