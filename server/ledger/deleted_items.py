@@ -88,8 +88,13 @@ class _Erasure:
         if any(response.running for response in family):
             return Erased.NOT_YET
         texts = await self._texts(home, item)
+        continued = {response.parent for response in family if response.in_conversation}
         for response in family:
-            is_last = fields.SUCCESSOR + response.id.own not in self._found.names
+            own = response.id.own
+            if response.in_conversation:  # it goes on from its own end, whatever branches there are
+                is_last = own not in continued
+            else:
+                is_last = fields.SUCCESSOR + own not in self._found.names
             if is_last and await self._needs(response, item, number, texts):
                 return Erased.UNTIL_RESUMED
         await self._empty_at_home(home, item)
