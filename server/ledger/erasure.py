@@ -84,21 +84,43 @@ async def _close_and_erase(store: Store, key: Key) -> Survey:
     try:
         await store.write(key, close)
     except StoreUnavailable as error:
-        # A full Redis refuses this write, but admits no turn either, and erasing is how to free
-        # it. A store that is down fails the next call too.
+        # A full Redis refuses this write, and erasing is how to free it. A store that is down
+        # fails the next call too.
         log.warning("A conversation is erased without having been closed first: %s", error)
+        return await _erase_unclosed(store, key)
     found = await survey(store, key)
     await _erase_record(store, key, found)
     return found
 
 
+async def _erase_unclosed(store: Store, key: Key) -> Survey:
+    """Delete only the fields that were surveyed, so that a turn admitted since is found next."""
+    first = found = await survey(store, key)
+    while found.names:
+        logs = [*found.responses, *found.unreadable]
+        await _drop_all_claims(store, key, found)
+        await store.erase(key, logs, record=False)
+        await store.write(key, Write(delete=sorted(found.names)))
+        await store.erase(key, logs, record=False)  # a turn could append until it lost its lease
+        await _unlist(store, key, found)
+        found = await survey(store, key)
+    return first
+
+
 async def _erase_record(store: Store, key: Key, found: Survey) -> None:
-    responses = list(found.responses.values())
-    joined = sorted(name for name in found.names if name.startswith(fields.JOINED))
-    await _drop_claims(store, key, responses, joined)
+    await _drop_all_claims(store, key, found)
     await store.erase(key, [*found.responses, *found.unreadable])
+    await _unlist(store, key, found)
+
+
+async def _drop_all_claims(store: Store, key: Key, found: Survey) -> None:
+    joined = sorted(name for name in found.names if name.startswith(fields.JOINED))
+    await _drop_claims(store, key, list(found.responses.values()), joined)
+
+
+async def _unlist(store: Store, key: Key, found: Survey) -> None:
     entries = [indexes.erasure(key, 0)]
-    for response in responses:
+    for response in found.responses.values():
         # An ended turn is still listed if its replica died before tidying up.
         entries.append(indexes.turn(response, 0))
         if response.running:

@@ -40,8 +40,10 @@ async def remove(store: Store, entries: Iterable[Hint]) -> None:
     members: dict[str, set[str]] = {}
     for entry in entries:
         members.setdefault(entry.index, set()).add(entry.member)
-    # The entries of EXPIRY go last: they are what finds the others after an interruption.
-    for index in sorted(members, key=lambda index: index == fields.EXPIRY):
+    others = [index for index in members if index != fields.EXPIRY]
+    # An entry of EXPIRY is what finds the others after an interruption, so it goes after them. A
+    # slow writer may add them all again in between, and so the others go once more after it.
+    for index in [*others, fields.EXPIRY, *others] if fields.EXPIRY in members else others:
         await store.unhint(index, list(members[index]))
 
 

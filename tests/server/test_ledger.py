@@ -1,17 +1,19 @@
 """The stored forms, and what reading a checkpoint costs."""
 
+import itertools
+
 import pytest
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
 from rejoinder.engine.host import assemble, seal, unseal
-from rejoinder.server.ledger import checkpoints, erasure, fields
+from rejoinder.server.ledger import checkpoints, erasure, fields, janitor
 from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
 from rejoinder.server.ledger.forms import dump, load
 from rejoinder.server.ledger.ids import Id, mint
 from rejoinder.server.ledger.reader import Ledger
 from rejoinder.server.ledger.records import Conversation, Response
 from rejoinder.server.ledger.sealing import seal_events, unseal_events
-from rejoinder.server.stores import Key, Write, open_store
+from rejoinder.server.stores import Append, Hint, Key, LogEntry, StoreUnavailable, Write, open_store
 
 
 @pytest.fixture
@@ -121,6 +123,47 @@ async def test_a_damaged_conversation_can_still_be_erased(store):
     await store.write(last.key, Write(put={fields.RESPONSE + last.id.own: b"damaged"}))
     await erasure.erase_conversation(store, last.key)
     assert [key async for key in store.keys("shop")] == []
+
+
+async def test_a_turn_admitted_after_a_close_that_failed_leaves_no_log(store, monkeypatch):
+    first = await turn(store, Checkpoints(store), None, "")
+    write, erase, late = store.write, store.erase, []
+
+    async def refuse_to_close(key, change):
+        if fields.DELETIONS in change.put:
+            raise StoreUnavailable("The store is full.")
+        return await write(key, change)
+
+    async def admit_and_erase(*args, **options):
+        if not late:
+            late.append((await turn(store, Checkpoints(store), first, "late")).id.own)
+            await write(first.key, Write(append=Append(late[0], LogEntry(1, b"said"), 4e9)))
+        await erase(*args, **options)
+
+    monkeypatch.setattr(store, "write", refuse_to_close)
+    monkeypatch.setattr(store, "erase", admit_and_erase)
+    await erasure.erase_conversation(store, first.key)
+    assert await store.read_log(first.key, late[0], 0) == []
+    assert [key async for key in store.keys("shop")] == []
+
+
+@pytest.mark.parametrize("removals", range(3))
+async def test_entries_added_again_during_their_removal_can_still_expire(
+    store, monkeypatch, removals
+):
+    entries = [Hint(index, "call", 1) for index in ("inbox/a", "inbox/b", fields.EXPIRY)]
+    unhint, count = store.unhint, itertools.count()
+
+    async def unhint_and_add(*args):
+        await unhint(*args)
+        if next(count) == removals:
+            await store.hint(entries)
+
+    await store.hint(entries)
+    monkeypatch.setattr(store, "unhint", unhint_and_add)
+    await janitor.remove(store, entries)
+    left = [entry.index for entry in entries if await store.count(entry.index, 0, 9)]
+    assert not left or fields.EXPIRY in left
 
 
 def test_fields_of_a_later_release_are_written_back():
