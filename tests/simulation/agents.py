@@ -179,6 +179,14 @@ async def both(ctx, number):
     )
 
 
+@script
+async def both_shaky(ctx, number):
+    await ctx.gather(
+        settle(ctx, number, timeout=LATER, shaky=True),
+        settle(ctx, number, to="manager", shaky=True),
+    )
+
+
 @tool(approval=True, to="manager")
 async def pay(ticket: str) -> str:
     """Pay a claim."""

@@ -54,12 +54,12 @@ def _play(plan):
     return scene, judge(scene.history)
 
 
-def run(seeds, plant=None):
+def run(seeds, plant=None, focus=()):
     tally, began = Tally(len(seeds)), time.process_time()
     with planted(plant):
         for seed in seeds:
             try:
-                scene, violations = _play(plan_of(seed))
+                scene, violations = _play(plan_of(seed, focus))
             except Exception as error:
                 error.add_note(f"The simulation itself failed, at seed {seed}.")
                 raise
@@ -77,14 +77,22 @@ def run(seeds, plant=None):
     return tally
 
 
-def explain(seed, check=None, plant=None):
+def first_to_fail(seeds, check, plant=None, focus=()):
+    """The first of these seeds at which a check fails, if any."""
+    with planted(plant):
+        for seed in seeds:
+            if any(violation.check == check for violation in _play(plan_of(seed, focus))[1]):
+                return seed
+
+
+def explain(seed, check=None, plant=None, focus=()):
     """A seed's story: whole, or shrunk to what it takes to fail this check."""
 
     def fails(plan):
         return any(violation.check == check for violation in _play(plan)[1])
 
     with planted(plant):
-        scene, violations = _play(plan_of(seed))
+        scene, violations = _play(plan_of(seed, focus))
         if any(violation.check == check for violation in violations):
             scene, violations = _play(shrink(scene.plan, fails))
     return tell(scene.plan, scene.history, violations)

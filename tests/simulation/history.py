@@ -119,6 +119,10 @@ def is_ended(response):
     return response["status"] not in ("queued", "in_progress")
 
 
+def words_of(item):
+    """The text of a message. Any other item has none."""
+    return "".join(part["text"] for part in item["content"]) if item["type"] == "message" else ""
+
+
 def text_of(response):
-    messages = (item for item in response["output"] if item["type"] == "message")
-    return "".join(part["text"] for message in messages for part in message["content"])
+    return "".join(map(words_of, response["output"]))

@@ -34,16 +34,28 @@ class Plan:
     """Another number gives the same acts other latencies."""
 
 
-def plan_of(seed):
-    """Each seed favours a few scripts and acts, which so meet more often than in an even mix."""
+def plan_of(seed, focus=()):
+    """Each seed favours a few scripts and acts, which so meet more often than in an even mix.
+
+    `focus` narrows the choice to the acts, scripts and styles that it names, of each kind.
+    """
+    if unknown := set(focus).difference(ACTS, SCRIPTS, STYLES):
+        raise ValueError(f"There is no act, script or style {min(unknown)!r}.")
+
+    def among(names):
+        return [name for name in names if name in focus] or list(names)
+
     dice = Random(seed)
     trouble = dice.choice((0, 0.3, 0.7))
-    weights = {
-        name: act.weight * dice.choice((0.1, 1, 1, 3)) * (trouble if act.fault else 1)
-        for name, act in sorted(ACTS.items())
+    weights = {"send": 1} | {  # `send` always makes sense, so there is always an act to draw
+        name: ACTS[name].weight
+        * dice.choice((0.1, 1, 1, 3))
+        * (trouble if ACTS[name].fault and not focus else 1)
+        for name in among(sorted(ACTS))
     }
+    styles = among((*STYLES, "previous", "conversation"))
     chats = tuple(
-        (dice.choice(CUSTOMERS), dice.choice((*STYLES, "previous", "conversation")))
+        (dice.choice(CUSTOMERS), dice.choice(styles))
         for _ in range(dice.choice((1, 1, 1, 2, 2, 3)))
     )
     haste = dice.choice((0.1, 0.3, 0.6))
@@ -55,6 +67,8 @@ def plan_of(seed):
         )
         for _ in range(dice.randint(5, 10))
     )
-    scripts = (*dice.choices(sorted(SCRIPTS), k=dice.randint(1, 3)), dice.choice(("chat", "offer")))
+    scripts = dice.choices(among(sorted(SCRIPTS)), k=dice.randint(1, 2))
+    if not SCRIPTS.keys() & set(focus):
+        scripts.append(dice.choice(("chat", "offer")))
     replicas, lag = dice.choice((1, 2, 2, 2, 3)), dice.choice((0, 0.02, 0.1))
-    return Plan(seed, replicas, lag, chats, scripts, weights, steps)
+    return Plan(seed, replicas, lag, chats, tuple(scripts), weights, steps)

@@ -36,6 +36,12 @@ async def retry(client):
     await client.post(earlier)
 
 
+@act(20, lambda chat: chat.sent and (chat.sent[-1].response or {}).get("status") == "failed")
+async def retry_failure(client):
+    """The documented way to resume: the same answer again, which a key would only replay."""
+    await client.post(replace(client.chat.sent[-1], key=None))
+
+
 @act(2.5)
 async def twin(client):
     draft = _any_drafter(client)(client)

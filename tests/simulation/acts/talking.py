@@ -31,6 +31,16 @@ async def regenerate(client):
         await send(client)
 
 
+@act(12, lambda chat: chat.style == "text" and chat.calls and not chat.tip.calls)
+async def compare_offers(client):
+    """Past its last reference, only the text of a reply says which one the client kept."""
+    chat, items, parent = client.chat, [client.message("offer")], client.chat.tip
+    for _ in range(3):
+        await client.post(client.draft(items, parent))
+    kept = client.dice.choice([t for t in chat.turns.values() if t.items is items] or [parent])
+    await client.post(client.draft([client.message("chat")], kept))
+
+
 @act(1, lambda chat: begun(chat) and chat.style == "previous")
 async def resend_history(client):
     await client.post(client.draft([client.message()], client.chat.tip, style="history"))

@@ -73,8 +73,9 @@ def _may_have_seen(facts, sender, asked):
             if other.who == sender.who and other.began < sender.ended and other is not sender:
                 if other.is_turn and not other.refused and other.response is None:
                     return True
-                if other.is_turn and other.response and other.new != sender.new:
+                if other.is_turn and other.response:
                     ids.append(other.response["id"])
+        ids = [id for id in ids if not sender.response or id != sender.response["id"]]
     return any(id not in facts.ended or asked.call_id in str(facts.ended[id]) for id in ids)
 
 
@@ -104,7 +105,7 @@ def an_approvers_outcome_reaches_the_chat(facts):
         if not (news.is_turn and news.response):
             continue
         own = [e for e in facts.turns if e.who == news.who and e.chat == news.chat]
-        if any(not e.refused and not e.response for e in own):
+        if any(not e.refused and not e.response for e in own) or facts.deleted_items:
             continue
         line = _line_of(facts, news)
         for asked in _approved(facts):

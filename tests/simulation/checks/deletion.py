@@ -3,6 +3,7 @@
 import re
 import zlib
 
+from ..history import words_of
 from . import check
 from .facts import greetings, numbers_in, record_of
 
@@ -25,15 +26,12 @@ def what_is_deleted_stays_gone(facts):
 
 
 def _deleted_items(facts):
-    """Each deletion that was confirmed, with the item as it had been listed."""
-    listings = (e for e in facts.exchanges if "/items?" in e.path and e.ok)
-    items = {item["id"]: item for listing in listings for item in listing.reply["data"]}
-    return [(deletion, items[id]) for deletion, _, id in facts.item_deletions if deletion.ok]
+    return [(deletion, item) for deletion, item in facts.deleted_items if deletion.ok]
 
 
 def _sent_once(facts, item):
     """The number of a customer's message, unless there may be other copies of it."""
-    found = re.search(r"#\d+", item["content"][0]["text"]) if item.get("role") == "user" else None
+    found = re.search(r"#\d+", words_of(item)) if item.get("role") == "user" else None
     senders = [e for e in facts.turns if found and found[0] in numbers_in(e) and not e.refused]
     return found[0] if len(senders) == 1 else None
 

@@ -12,6 +12,14 @@ def _finished_items(exchange):
     return done or exchange.response["output"]
 
 
+def _erasable(facts, views):
+    """The ids of the items that deleting may have emptied: those deleted, and their repeats."""
+    deleted = [item for _, item in facts.deleted_items]
+    ids, contents = {item["id"] for item in deleted}, [item.get("content") for item in deleted]
+    seen = (item for view in views for item in _finished_items(view)) if deleted else ()
+    return ids | {item["id"] for item in seen if "content" in item and item["content"] in contents}
+
+
 @check
 def a_response_never_changes(facts):
     for (id, _), views in facts.views.items():
@@ -19,14 +27,22 @@ def a_response_never_changes(facts):
         if not ended:
             continue
         first = min(ended, key=lambda view: view.ended)
+        erasable = _erasable(facts, views)
+        output = [item for item in first.response["output"] if item["id"] not in erasable]
         for view in views:
             if view in ended:
-                for name in ("status", "output", "error", "usage", "previous_response_id"):
+                if [
+                    item for item in view.response["output"] if item["id"] not in erasable
+                ] != output:
+                    yield f"The output of {id} changed after it had ended."
+                for name in ("status", "error", "usage", "previous_response_id"):
                     if view.response[name] != first.response[name]:
                         yield f"The {name} of {id} changed after it had ended."
             elif view.began > first.ended and not view.events:
                 yield f"{id} runs again after it had ended."
-            if any(item not in first.response["output"] for item in _finished_items(view)):
+            if any(
+                item not in output and item["id"] not in erasable for item in _finished_items(view)
+            ):
                 yield f"An item that a client saw finished is not in {id} as it ended."
 
 
@@ -42,7 +58,7 @@ def a_response_is_kept_and_ends(facts):
 
 @check
 def a_stream_has_no_gaps_and_replays_the_same(facts):
-    """A replay is made anew once its log has expired, an hour after the response ended."""
+    """A replay is made anew once its log has expired, or has been erased with a deleted item."""
     seen = {}
     for exchange in facts.exchanges:
         # An `error` that ends only the connection repeats the last number.
@@ -55,7 +71,7 @@ def a_stream_has_no_gaps_and_replays_the_same(facts):
         if exchange.response is None or exchange.who.role or exchange.ended > 3600:
             continue
         id = exchange.response["id"]
-        if not _is_logged(facts, id) or facts.may_be_deleted(id):
+        if not _is_logged(facts, id) or facts.may_be_deleted(id) or facts.deleted_items:
             continue
         for event in events:
             if seen.setdefault((id, event["sequence_number"]), event) != event:
@@ -95,7 +111,7 @@ def a_turn_continues_what_its_client_meant(facts):
         before = greetings(parent)[-1]
         if greeting.after != before.mark:
             yield f"{greeting.number} was meant to follow {before.mark}, not {greeting.after}."
-        elif not facts.item_deletions and greeting.heard != [*before.heard, greeting.number]:
+        elif not facts.deleted_items and greeting.heard != [*before.heard, greeting.number]:
             yield f"{greeting.number} heard {greeting.heard}, after a turn with {before.heard}."
 
 
@@ -105,7 +121,7 @@ def _can_be_placed(facts, exchange):
     An answer names the last response in which its call is pending, which may be a later one.
     """
     resent = exchange.body["input"][: -len(exchange.new)]
-    if facts.deleted_from(exchange.continues) or answers_in(exchange):
+    if answers_in(exchange) or any(e.chat == exchange.chat for e, _ in facts.deletions):
         return False
     if any(record_of(item.get("id", "")) == record_of(exchange.continues) for item in resent):
         return str(resent[-1].get("id")).startswith(("msg_", "fc_")) and (
@@ -127,7 +143,7 @@ def a_conversation_lists_each_turn_once(facts):
         ids = [item["id"] for item in items]
         if len(set(ids)) < len(ids):
             yield f"{conversation} lists an item twice."
-        gone = {item for _, _, item in facts.item_deletions}
+        gone = {item["id"] for _, item in facts.deleted_items}
         follows = defaultdict(set)
         for exchange in facts.turns:
             if exchange.body.get("conversation") != conversation or not exchange.response:

@@ -81,8 +81,9 @@ class Facts:
 
     @cached_property
     def ended(self):
-        """Each response that a customer saw ended, by its id."""
-        seen = (e.response for e in self.exchanges if e.response and not e.who.role)
+        """Each response as a customer first saw it ended, by its id."""
+        latest_first = sorted(self.exchanges, key=lambda exchange: -exchange.ended)
+        seen = (e.response for e in latest_first if e.response and not e.who.role)
         return {response["id"]: response for response in seen if is_ended(response)}
 
     @cached_property
@@ -117,8 +118,12 @@ class Facts:
         return list(self.attempts("DELETE", r"/(?:responses|conversations)/(\w+)"))
 
     @cached_property
-    def item_deletions(self):
-        return list(self.attempts("DELETE", r"/conversations/(\w+)/items/(\w+)"))
+    def deleted_items(self):
+        """Each attempt to delete an item, with the item as it had been listed."""
+        listings = (e for e in reversed(self.exchanges) if "/items?" in e.path and e.ok)
+        items = {item["id"]: item for listing in listings for item in listing.reply["data"]}
+        attempts = self.attempts("DELETE", r"/conversations/\w+/items/(\w+)")
+        return [(deletion, items[id]) for deletion, id in attempts]
 
     def may_be_deleted(self, id):
         """Whether anyone tried to delete this response, or its whole conversation."""

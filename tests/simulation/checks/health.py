@@ -14,8 +14,21 @@ def nothing_breaks_inside_the_server(facts):
         if type(error).__name__ not in _EXPECTED and not gave_up:
             yield f"{message} {error!r}" if error else message
     for exchange in facts.exchanges:
-        if exchange.status == 500 or exchange.code == "workflow_changed":
+        jammed = exchange.code == "workflow_changed" and not _branches_off_erased(facts, exchange)
+        if jammed or exchange.status == 500:
             yield f"{exchange.method} {exchange.path} got {exchange.code}."
+
+
+def _branches_off_erased(facts, exchange):
+    """Erasing an item may spoil a pause that its conversation had already gone on from."""
+    if not exchange.is_turn or "conversation" in exchange.body:
+        return False
+    earlier = [e for e in facts.turns if e.chat == exchange.chat and e.began < exchange.ended]
+    return (
+        exchange.purpose != "empty_inboxes"
+        and sum(not e.refused for e in earlier) > 1
+        and any(deletion.chat == exchange.chat for deletion, _ in facts.deleted_items)
+    )
 
 
 @check

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from ..history import words_of
 from . import check
 
 
@@ -49,7 +50,7 @@ def a_keyed_message_begins_one_turn(facts):
     for listing in facts.of("read_back"):
         if "/items" not in listing.path or not listing.ok or facts.deletions:
             continue
-        listed = [i["content"][0]["text"] for i in listing.reply["data"] if i.get("role") == "user"]
+        listed = [words_of(item) for item in listing.reply["data"] if item.get("role") == "user"]
         for text in dict.fromkeys(text for text in listed if "#" in text):
             senders = [e for e in facts.turns if text in str(e.new) and not e.refused]
             if listed.count(text) > len({e.key or id(e) for e in senders}):
