@@ -15,6 +15,8 @@ from .seams import RETENTION_SECONDS, has_running_turn
 
 _SWEEP_SECONDS = 0.32
 """Time enough for every replica to look once for what is due."""
+_EXPIRY_SWEEPS = 6
+"""In this many, it has also cleared away what has expired."""
 _MOST_ROUNDS = 12
 
 
@@ -23,7 +25,7 @@ async def close(scene):
     parts = [calm, list_inboxes, approve_again, pass_deadlines, ask_for_news, empty_inboxes]
     if dice.random() < 0.2:  # what still waits is left to expire
         parts.remove(empty_inboxes)
-    for part in [*parts, read_back, expire]:
+    for part in [*parts, finish_erasures, read_back, expire]:
         scene.history.notes.append(Note(scene.world.now, part.__name__))
         await part(scene, [Client(scene, chat, dice, part.__name__) for chat in scene.chats])
 
@@ -161,6 +163,14 @@ async def empty_inboxes(scene, clients):
             await _turns_ended(scene)
 
 
+async def finish_erasures(scene, clients):
+    """What a fault has kept a deletion from erasing is left to a sweep, within an hour."""
+    deletes = (e for e in scene.history.exchanges if e.method == "DELETE")
+    if scene.history.faults and any(e.path.startswith("/conversations") for e in deletes):
+        scene.world.now += 3601
+        await asyncio.sleep(_EXPIRY_SWEEPS * _SWEEP_SECONDS)
+
+
 async def read_back(scene, clients):
     await _turns_ended(scene)
     for client in clients:
@@ -181,7 +191,7 @@ async def expire(scene, clients):
         replica.kill()  # one is enough to clear up, and the others' polling would cost time
     for _ in range(_MOST_ROUNDS):
         scene.world.now += RETENTION_SECONDS + 1
-        for _ in range(6):
+        for _ in range(_EXPIRY_SWEEPS):
             data.sweep()
             if not (data.records or data.logs or data.indexes):
                 return _photograph(scene, "expire")

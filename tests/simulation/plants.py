@@ -44,7 +44,7 @@ PLANTS = {
         "await key.bind(response)",
         "pass",
         "a_key_names_one_response",
-        "answer retry twin shaky_confirm",
+        "rival answer confirm",
     ),
     "a_message_gives_up_an_approved_turn": Plant(
         "turns.replay:restore",

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ..history import is_ended
+from ..history import is_ended, text_of
 from . import check
 from .facts import answers_in, greetings, numbers_in, record_of
 
@@ -131,7 +131,10 @@ def _can_be_placed(facts, exchange):
     refs = [n for n, item in enumerate(resent) if "[ref " in item["content"]]
     rest = [item["role"] for item in resent[refs[-1] + 1 :]] if refs else []
     whole = not any(not e.refused and not e.response for e in facts.turns)
-    return whole and bool(rest) and rest == ["user", "assistant"] * (len(rest) // 2)
+    # Of two branches that read the same, word for word, text cannot name one.
+    replies = [text_of(response) for response in facts.ended.values()]
+    plain = all(replies.count(item["content"]) < 2 for item in resent)
+    return whole and plain and bool(rest) and rest == ["user", "assistant"] * (len(rest) // 2)
 
 
 @check
