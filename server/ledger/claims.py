@@ -6,6 +6,10 @@ store admits only one response under it.
 
 Such a claim may be changed only after its id has been *revoked* in the conversation. Otherwise a
 copy that is still on its way could be admitted under an id that the key no longer names.
+
+Such a copy must not bring back a response that has been deleted meanwhile, either. In a record that
+lives on, the mark of the deletion stays. A first turn has no record to keep one, so its record is
+*reserved* before the claim is written, and its admission expects that to be there still.
 """
 
 from __future__ import annotations
@@ -23,6 +27,7 @@ from .sealing import seal, unseal
 from .writes import guard
 
 _KEPT_SECONDS = 24 * 3600
+_FIELDS = (fields.CLAIM, fields.RESERVED)
 
 
 class Claim:
@@ -33,13 +38,15 @@ class Claim:
         self.key = Key(caller.tenant, f"idempotency-{name}")
         self.request: str | None = None
         self.id: Id | None = None
-        self.revoked = False
+        self.revoked = self.reserved = False
         self._store, self._kept = store, min(_KEPT_SECONDS, settings.retention_seconds)
         self._stored: bytes | None = None
 
     async def read(self) -> None:
-        [self._stored] = await self._store.read(self.key, [fields.CLAIM])
+        self._stored, reserved_for = await self._store.read(self.key, _FIELDS)
         self.request, self.id, self.revoked = None, None, False
+        # Version 0.1.0 reserves nothing, and changes a claim without a look at the other field.
+        self.reserved = self._stored is not None and reserved_for == self._stored
         if self._stored is not None:
             self.request, response_id = unseal(self._stored)
             if (id := ids.of_response(response_id)) is None:
@@ -49,19 +56,31 @@ class Claim:
     async def check_revoked(self) -> None:
         """Whoever revoked the id may have died before changing the claim."""
         assert self.id is not None
-        key = Key(self.key.tenant, self.id.conversation)
-        self.revoked = await self._store.read(key, [fields.DELETED + self.id.own]) != [None]
+        names = [fields.DELETED + self.id.own, fields.RESERVED]
+        mark, reservation = await self._store.read(self._record_of(self.id), names)
+        self.revoked = mark is not None or (self.reserved and reservation is None)
 
-    async def name(self, request: str, id: Id) -> bool:
+    async def name(self, request: str, id: Id, *, reserve: bool = False) -> bool:
         """Make the key name a response. False if the key, or its id, was used meanwhile."""
         if not await self._revoke():
             return False
-        claim = seal([request, id.response])
-        write = Write({fields.CLAIM: guard(self._stored)}, {fields.CLAIM: claim})
-        write.proof, write.keep_until = fields.CLAIM, self._store.now() + self._kept
+        until, claim = self._store.now() + self._kept, seal([request, id.response])
+        put = {fields.CLAIM: claim}
+        if reserve:
+            begin = Write(
+                put={fields.RESERVED: fields.FLAG}, proof=fields.RESERVED, keep_until=until
+            )
+            await self._store.write(self._record_of(id), begin)
+            put[fields.RESERVED] = claim
+        write = Write(
+            {fields.CLAIM: guard(self._stored)}, put, proof=fields.CLAIM, keep_until=until
+        )
         if not await self._store.write(self.key, write):
+            if reserve:
+                await self._unreserve(id)
             return False
-        self.request, self.id, self.revoked, self._stored = request, id, False, claim
+        self.request, self.id, self._stored = request, id, claim
+        self.revoked, self.reserved = False, reserve
         return True
 
     async def name_existing(self, request: str, response: Response) -> bool:
@@ -77,7 +96,7 @@ class Claim:
         """Free the key. False if its id has been given to a response after all."""
         if not await self._revoke():
             return False
-        write = Write({fields.CLAIM: guard(self._stored)}, delete=[fields.CLAIM])
+        write = Write({fields.CLAIM: guard(self._stored)}, delete=_FIELDS)
         await self._store.write(self.key, write)
         return True
 
@@ -85,17 +104,26 @@ class Claim:
         """Make sure that no response is ever admitted under the claimed id. False if one is."""
         if self.id is None:
             return True
-        key, own = Key(self.key.tenant, self.id.conversation), self.id.own
+        key, own = self._record_of(self.id), self.id.own
         # The mark must not bring back the record of a conversation that is being deleted, so it
         # expects some other field to be there still. With the record gone, nothing is admitted.
         while names := await self._store.fields(key, ""):
             if fields.RESPONSE + own in names:
                 return False
+            if names == [fields.RESERVED]:
+                return await self._unreserve(self.id)
             expect = {fields.RESPONSE + own: Expect.ABSENT, min(names): Expect.PRESENT}
             write = Write(expect, {fields.DELETED + own: fields.FLAG}, proof=fields.DELETED + own)
             if await self._store.write(key, write):
                 break
         return True
+
+    async def _unreserve(self, id: Id) -> bool:
+        write = Write({fields.RESPONSE + id.own: Expect.ABSENT}, delete=[fields.RESERVED])
+        return await self._store.write(self._record_of(id), write)
+
+    def _record_of(self, id: Id) -> Key:
+        return Key(self.key.tenant, id.conversation)
 
 
 async def drop(store: Store, tenant: str, name: str, id: Id) -> None:
@@ -103,4 +131,4 @@ async def drop(store: Store, tenant: str, name: str, id: Id) -> None:
     key = Key(tenant, name)
     [claim] = await store.read(key, [fields.CLAIM])
     if claim is not None and id.response.encode() in claim:
-        await store.write(key, Write({fields.CLAIM: claim}, delete=[fields.CLAIM]))
+        await store.write(key, Write({fields.CLAIM: claim}, delete=_FIELDS))

@@ -186,7 +186,9 @@ async def _remove_others(store: Store, key: Key, found: Survey, kept: set[str]) 
     if not gone:
         return
     named = [name for name in found.names if name.startswith(fields.OF_RESPONSE)]
-    doomed = [name for name in named if name.split(":")[1] in gone]
+    # A copy of a request with an Idempotency-Key may still be on its way, with the same id.
+    marks = {fields.DELETED + own for own in gone if found.responses[own].claim}
+    doomed = [name for name in named if name.split(":")[1] in gone and name not in marks]
     shown = {request.id for own in kept for request in found.responses[own].waiting}
     entries: list[Hint] = []
     for response in (found.responses[own] for own in sorted(gone)):

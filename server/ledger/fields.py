@@ -13,6 +13,10 @@ CONVERSATION = "c"
 DELETIONS = "h"
 """Present once an item has been deleted, or while the whole record is being erased."""
 
+RESERVED = "o"
+"""Present if the record was begun for a request with an `Idempotency-Key`: see claims.py. In the
+key's own record, it is a copy of the claim for which that was done."""
+
 RESPONSE = "r:"
 INPUT = "i:"
 TRACE = "e:"
@@ -42,7 +46,7 @@ MESSAGES = "t:"
 JOURNAL = "j:"
 
 CLAIM = "claim"
-"""The one field of the record of an `Idempotency-Key`: `[digest of the request, response id]`."""
+"""In the record of an `Idempotency-Key`: `[digest of the request, response id]`."""
 
 EXPIRY = "expiry"
 """The index of things to clear away, by when to look whether their time has come."""

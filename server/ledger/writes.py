@@ -32,16 +32,20 @@ def admission(
     conversation: StoredConversation | None,
     *,
     sole: bool,
+    reserved: bool,
 ) -> Write:
     """Admits a turn, if all that it was planned from still holds.
 
-    With `sole`, no other branch may have been made of the parent by the same input.
+    With `sole`, no other branch may have been made of the parent by the same input. With
+    `reserved`, the record that its `Idempotency-Key` began must still be there.
     """
     own = response.id.own
     expect: dict[str, bytes | Expect] = {}
     put: dict[str, bytes] = {}
     if response.store and items:
         put[fields.INPUT + own] = seal([item.listed for item in items])
+    if reserved:
+        expect[fields.RESERVED] = Expect.PRESENT
     if conversation is not None:
         expect[fields.CONVERSATION] = conversation.stored
         expect[fields.DELETIONS] = guard(conversation.deletions.stored)

@@ -149,8 +149,8 @@ async def _start(
         held = base.parent is not None and base.parent.held
         meant = meaning(run, reading, place, request.caller) if held else None
         await limits.count_turn(replica, response)
-        if key is not None:
-            await key.reserve(response.id)
+        first_turn = place.at is None and place.conversation is None
+        reserved = key is not None and await key.reserve(response.id, first_turn=first_turn)
         # From here on nothing may be awaited: the run's tasks begin as soon as anything is.
         response.misfit = reading.misfit
         turn.open(request.caller, () if place.outside else place.missed)
@@ -161,7 +161,7 @@ async def _start(
         raise
     if base.parent is not None:
         _note_turns(response, run, base, place, reading, turn.recorder.settled)
-    return await _launch(request, place, turn, meant)
+    return await _launch(request, place, turn, meant, reserved=reserved)
 
 
 def _new_id(place: Place, key: IdempotencyKey | None) -> ids.Id:
@@ -219,7 +219,13 @@ async def _withdraw_unreadable(
 
 
 async def _launch(
-    request: TurnRequest, place: Place, turn: Turn, meant: str | None, verdict: Failed | None = None
+    request: TurnRequest,
+    place: Place,
+    turn: Turn,
+    meant: str | None,
+    verdict: Failed | None = None,
+    *,
+    reserved: bool = False,
 ) -> Ticket:
     """Start the turn, and wait until its first write has admitted it."""
     replica, response, settings = turn.replica, turn.response, turn.replica.settings
@@ -232,7 +238,13 @@ async def _launch(
         place.outside,
     )
     admission = writes.admission(
-        response, place.input.items, successor, place.at, place.conversation, sole=place.resumes
+        response,
+        place.input.items,
+        successor,
+        place.at,
+        place.conversation,
+        sole=place.resumes,
+        reserved=reserved,
     )
     if request.stream and response.logged:
         turn.feed = Feed(bounded=response.store)

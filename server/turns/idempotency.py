@@ -67,11 +67,16 @@ class IdempotencyKey:
             return None
         return claim.id
 
-    async def reserve(self, id: Id) -> None:
+    async def reserve(self, id: Id, *, first_turn: bool) -> bool:
+        """Returns whether the record of a first turn has been reserved for it."""
         if id != self._claim.id:
-            if not await self._claim.name(self._request, id):
+            # A response that is not stored has no copies: they are refused.
+            if not await self._claim.name(
+                self._request, id, reserve=first_turn and self._to_be_stored
+            ):
                 raise Conflict
             self._reserved = id
+        return self._claim.reserved
 
     async def bind(self, response: Response) -> None:
         if response.id != self._claim.id and not await self._claim.name_existing(

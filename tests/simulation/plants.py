@@ -137,6 +137,13 @@ PLANTS = {
         "a_response_never_changes",
         "cancel delete_response conversation slow",
     ),
+    "a_late_twin_brings_back_what_was_deleted": Plant(
+        "ledger.writes:admission",
+        "if reserved:",
+        "if False:",
+        "what_is_deleted_stays_gone",
+        "delete_between_twins previous chat",
+    ),
     "a_cancel_makes_up_what_was_deleted": Plant(
         "turns.recovery:cancel",
         " and not response.store",

@@ -54,7 +54,8 @@ class Scene:
         raise Stuck
 
     def launch(self, work):
-        self._acts.append(asyncio.create_task(work))
+        self._acts.append(task := asyncio.create_task(work))
+        return task
 
     async def acts_ended(self):
         while self._acts:

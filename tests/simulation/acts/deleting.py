@@ -10,6 +10,18 @@ async def delete_response(client):
     await client.call("DELETE", f"/responses/{client.recent(client.chat.turns)}")
 
 
+@act(0.5)
+async def delete_between_twins(client):
+    """A response is deleted as soon as one copy of its request has had it."""
+    chat = client.chat
+    draft = client.draft([client.message()], client.recent([*chat.turns.values(), None]))
+    draft.key = client.scene.new_key(chat.owner)
+    copies = [client.scene.launch(client.post(draft)) for _ in range(2)]
+    for copy in asyncio.as_completed(copies):
+        if response := (await copy).response:
+            return await client.call("DELETE", f"/responses/{response['id']}")
+
+
 @act(4, lambda chat: chat.conversation and begun(chat))
 async def delete_item(client):
     items = f"/conversations/{client.chat.conversation}/items"
