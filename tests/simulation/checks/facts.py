@@ -140,6 +140,11 @@ class Facts:
             for e, target in self.attempts("POST", r"/responses/(\w+)/cancel")
         )
 
+    def is_cut_short(self, message, error):
+        """Whether a logged error is of a turn that the faults took past one of its limits."""
+        limits = ("max_attempts", "max_turn_seconds")
+        return bool(self.history.faults) and any(name in f"{message} {error}" for name in limits)
+
     def settlers(self, asked):
         """The exchanges that may have answered or withdrawn a request."""
         for exchange in self.turns:

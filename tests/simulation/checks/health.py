@@ -3,15 +3,12 @@
 from . import check
 
 _EXPECTED = ("BankAway", "StoreUnavailable")
-_LIMITS = ("max_attempts", "max_turn_seconds")
-"""What kills, and a jump of the clock, can make a turn pass."""
 
 
 @check
 def nothing_breaks_inside_the_server(facts):
     for message, error in facts.history.errors:
-        gave_up = facts.history.faults and any(limit in f"{message} {error}" for limit in _LIMITS)
-        if type(error).__name__ not in _EXPECTED and not gave_up:
+        if type(error).__name__ not in _EXPECTED and not facts.is_cut_short(message, error):
             yield f"{message} {error!r}" if error else message
     for exchange in facts.exchanges:
         jammed = exchange.code == "workflow_changed" and not _branches_off_erased(facts, exchange)

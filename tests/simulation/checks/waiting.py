@@ -73,6 +73,8 @@ def every_deadline_fires(facts):
     """An addressed request with no timeout lapses before its conversation would expire."""
     if "expire" not in facts.history.snapshots:
         return
+    if any(facts.is_cut_short(*logged) for logged in facts.history.errors):
+        return  # that may be the turn that the deadline began, failing before it could act
     for asked in _left_waiting(facts, facts.began["expire"]):
         if facts.cancelled_in(asked.call_id):
             continue
