@@ -11,6 +11,7 @@ Each part imports only those listed before it, types included:
     context, diagram, workflow      what a user holds
     graph/      workflows drawn as nodes and edges
     host        what a server holds
+    rehearsal   what a test holds
 """
 
 from .answers import read_messages, read_yes_no
@@ -40,6 +41,7 @@ from .runtime.events import (
     StatusEvent,
     StepEvent,
     UsageEvent,
+    WaitEvent,
 )
 from .runtime.result import Result
 from .runtime.steps import Retry, step_key
@@ -56,6 +58,7 @@ from .values.messages import (
     Transcript,
 )
 from .values.usage import Usage
+from .values.waits import Signed, Waiting, Winner
 from .workflow import Workflow, WorkflowTool, workflow
 
 __all__ = [
@@ -86,6 +89,7 @@ __all__ = [
     "RequestWithdrawn",
     "Result",
     "Retry",
+    "Signed",
     "StatusEvent",
     "StepEvent",
     "Text",
@@ -95,6 +99,9 @@ __all__ = [
     "Usage",
     "UsageError",
     "UsageEvent",
+    "WaitEvent",
+    "Waiting",
+    "Winner",
     "Workflow",
     "WorkflowChanged",
     "WorkflowTool",

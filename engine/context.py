@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn, TypeVar, overload
+from datetime import datetime
+from typing import Any, Literal, NoReturn, TypeVar, overload
 
 from .answers import answer_schema
 from .answers.requests import Question, Request, kind_of
@@ -17,18 +18,22 @@ from .codec import Json, encode
 from .errors import UsageError
 from .journal.tree import is_open, state_key, turn_of
 from .runtime import calls, speech
-from .runtime.asks import Ask, Asking
+from .runtime.asks import Ask, Asking, excluded
 from .runtime.events import UsageEvent
 from .runtime.frames import Definition, Frame
 from .runtime.promise import Promise
+from .runtime.races import Race
 from .runtime.speech import as_reply
 from .runtime.steps import Retry, Seconds, Step, running_step, seconds
+from .runtime.wakeups import EventKey, Sleep, WaitFor
 from .values.caller import Caller
 from .values.messages import Message, Transcript
 from .values.usage import Usage
+from .values.waits import Signed, Winner
 
 T = TypeVar("T")
 Call = Coroutine[Any, Any, T]
+Users = str | Iterable[str | None]
 Notify = Callable[[Any, str], object]
 
 
@@ -102,6 +107,9 @@ class Context:
         notify: Notify | None = None,
         timeout: Seconds | None = None,
         repeatable: bool = False,
+        exclude: Users | None = None,
+        waiting: str | None = None,
+        signed: Literal[False] = False,
     ) -> Call[T]: ...
     @overload
     def ask(
@@ -113,7 +121,37 @@ class Context:
         notify: Notify | None = None,
         timeout: Seconds | None = None,
         repeatable: bool = False,
+        exclude: Users | None = None,
+        waiting: str | None = None,
+        signed: Literal[False] = False,
     ) -> Call[Any]: ...
+    @overload
+    def ask(
+        self,
+        request: Request[T],
+        *,
+        to: str | None = None,
+        notify: Notify | None = None,
+        timeout: Seconds | None = None,
+        repeatable: bool = False,
+        exclude: Users | None = None,
+        waiting: str | None = None,
+        signed: Literal[True],
+    ) -> Call[Signed[T]]: ...
+    @overload
+    def ask(
+        self,
+        request: str,
+        answer_type: Any = str,
+        *,
+        to: str | None = None,
+        notify: Notify | None = None,
+        timeout: Seconds | None = None,
+        repeatable: bool = False,
+        exclude: Users | None = None,
+        waiting: str | None = None,
+        signed: Literal[True],
+    ) -> Call[Signed[Any]]: ...
     def ask(
         self,
         request: Request[Any] | str,
@@ -123,12 +161,18 @@ class Context:
         notify: Notify | None = None,
         timeout: Seconds | None = None,
         repeatable: bool = False,
+        exclude: Users | None = None,
+        waiting: str | None = None,
+        signed: bool = False,
     ) -> Call[Any]:
         """Pause until a person answers.
 
         `to` names the role that must answer. `notify(request, call_id)` runs as a step once the
         request is committed. After `timeout` the ask raises `TimeoutError`. A request is answered
         once, unless it is `repeatable`, which lets each branch answer it anew.
+
+        The users in `exclude` may not answer. `signed` returns the answer with who gave it.
+        `waiting` is what the chat is told while someone else has to answer; "" tells it nothing.
         """
         scope = self._frame.enter()
         if isinstance(request, str):
@@ -139,6 +183,8 @@ class Context:
             raise TypeError("ctx.ask takes the answer's type: for a choice, a Literal or an enum.")
         if to is not None and (repeatable or not isinstance(to, str) or not to):
             raise ValueError("to= names one role, and such a request cannot be repeatable.")
+        if not isinstance(waiting, str | None):
+            raise TypeError(f"waiting= takes text, not {type(waiting).__name__}.")
         asking = Asking(
             request,
             request.__answer_type__ if answer_type is None else answer_type,
@@ -147,15 +193,43 @@ class Context:
             seconds(timeout, "an ask"),
             repeatable,
             self._frame.path,
+            excluded(exclude),
+            waiting,
+            signed,
         )
         answer_schema(asking.answer_type)  # a bad type fails here, not when a client is shown it
         if isinstance(scope.relaying, Asking) and request is scope.relaying.request:
             # Passing a child's request on must not lose who has to answer it, or by when.
-            given = {"to": to, "notify": notify, "timeout": asking.timeout}
+            given = {"to": to, "notify": notify, "timeout": asking.timeout, "waiting": waiting}
             changes: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
-            asking = replace(scope.relaying, **changes)
+            if asking.exclude is not None:
+                changes["exclude"] = excluded([*asking.exclude, *(scope.relaying.exclude or ())])
+            asking = replace(scope.relaying, **changes, signed=signed or scope.relaying.signed)
             asking.repeatable &= asking.to is None
-        return Promise(self._track(Ask(scope, scope.claim(), asking).run()), "ask")
+        ask = Ask(scope, scope.claim(), asking)
+        return Promise(self._track(ask.run_signed() if signed else ask.run()), "ask")
+
+    def sleep(self, time: Seconds | datetime) -> Call[None]:
+        """Pause for so long, or until an aware datetime. No process is held meanwhile."""
+        return Promise(self._track(Sleep(self._frame.enter(), time).run()), "sleep")
+
+    @overload
+    def wait_for(
+        self, name: str, data_type: type[T], *, key: EventKey = "", timeout: Seconds | None = None
+    ) -> Call[T]: ...
+    @overload
+    def wait_for(
+        self, name: str, data_type: Any = Any, *, key: EventKey = "", timeout: Seconds | None = None
+    ) -> Call[Any]: ...
+    def wait_for(
+        self, name: str, data_type: Any = Any, *, key: EventKey = "", timeout: Seconds | None = None
+    ) -> Call[Any]:
+        """Pause until an event with this name and key is posted, and return its data.
+
+        After `timeout` it raises `TimeoutError`.
+        """
+        wait = WaitFor(self._frame.enter(), name, data_type, key, timeout)
+        return Promise(self._track(wait.run()), "wait_for")
 
     def call(
         self,
@@ -187,18 +261,32 @@ class Context:
         Every branch finishes or parks before the first failure, in that order, is raised. At most
         `limit` are under way at a time, counting those that wait for an answer.
         """
+        self._take_branches(branches, "gather")
+        scope = self._frame.enter()
+        if limit is not None and limit < 1:
+            raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
+        return Promise(self._track(calls.gather(scope, scope.claim(), branches, limit)), "gather")
+
+    def race(self, *branches: Awaitable[Any]) -> Call[Winner]:
+        """Run branches at once until one returns or raises. Returns its position and its result.
+
+        The others' requests and waits are withdrawn, and they begin no further step. A step that
+        one of them is in finishes, and is recorded.
+        """
+        self._take_branches(branches, "race")
+        if not branches:
+            raise ValueError("ctx.race needs at least one branch, or it could never end.")
+        return Promise(self._track(Race(self._frame.enter(), branches).run()), "race")
+
+    def _take_branches(self, branches: Iterable[Awaitable[Any]], method: str) -> None:
         for branch in branches:
             if inspect.iscoroutine(branch):
                 _ = self._track(branch)
             elif asyncio.isfuture(branch) or not inspect.isawaitable(branch):
                 raise TypeError(
-                    f"ctx.gather takes ctx calls and coroutines, not a {type(branch).__name__}. "
+                    f"ctx.{method} takes ctx calls and coroutines, not a {type(branch).__name__}. "
                     "Spread a list with *, and start no tasks of your own."
                 )
-        scope = self._frame.enter()
-        if limit is not None and limit < 1:
-            raise ValueError(f"The limit of ctx.gather is at least 1, not {limit}.")
-        return Promise(self._track(calls.gather(scope, scope.claim(), branches, limit)), "gather")
 
     def say(self, content: str | Message | AsyncIterable[str]) -> Call[Message]:
         """Send an assistant message, streamed as it is made. The transcript holds it once."""
@@ -261,7 +349,8 @@ class Context:
             turns = {
                 turn_of(address)
                 for address, record in rows.items()
-                if is_open(record) and (record["name"], record["path"]) == (kind, frame.path)
+                if is_open(record)
+                and (record["kind"], record["name"], record["path"]) == ("ask", kind, frame.path)
             }
             others = turns - {frame.turn.entry.address}
             return [any(rows[turn]["status"] != "broken" for turn in others)]

@@ -18,11 +18,13 @@ from .journal.checkpoint import (
     rows_of,
 )
 from .journal.erasure import replays, turn_values
-from .journal.records import checked
-from .journal.tree import STATE, Record, apply_changes, is_open, written_order
+from .journal.records import checked, is_beyond_first_release
+from .journal.tree import STATE, Record, apply_changes, is_open, turn_of, written_order
 from .runtime import catalog
 from .runtime.run import Run, as_answer
 from .runtime.turns import Input
+from .runtime.waits import notice_of
+from .runtime.wakeups import OpenEvent, event_address
 from .values.messages import Role, dump_message, emptied, load_message
 from .workflow import Workflow
 
@@ -33,6 +35,7 @@ __all__ = [
     "Catalog",
     "Input",
     "LaterFormat",
+    "OpenEvent",
     "Record",
     "Refusal",
     "Role",
@@ -48,16 +51,20 @@ __all__ = [
     "dump_message",
     "dumps",
     "emptied",
+    "event_address",
+    "is_beyond_first_release",
     "is_held",
     "is_open",
     "load_message",
     "loads",
+    "notice_of",
     "open_requests",
     "outline",
     "replays",
     "rows_of",
     "seal",
     "to_plain",
+    "turn_of",
     "turn_values",
     "unseal",
     "written_order",

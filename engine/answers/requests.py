@@ -81,6 +81,10 @@ class Pending:
     """Who began the turn that asked."""
     asked_at: float
     deadline: float | None
+    exclude: tuple[str, ...] | None = None
+    """The users who may not answer it. If this is set, whoever does must have a name."""
+    waiting: str | None = None
+    """What the chat is told while it waits for someone else. None is the usual sentence."""
 
     @property
     def kind(self) -> str:

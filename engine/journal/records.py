@@ -43,7 +43,11 @@ _TESTS: dict[str, Test] = {
     **dict.fromkeys(("at", "deadline"), _TIME),
     **dict.fromkeys(("history", "messages"), _list_of(dict)),
     "caller": _is_caller,
-    "displaced": _TEXTS,
+    **dict.fromkeys(("displaced", "exclude", "late", "lost"), _TEXTS),
+    **dict.fromkeys(("key", "waiting"), _TEXT),
+    "by": _is_caller,
+    "answered_at": _TIME,
+    "winner": _NUMBER,
     "expects": _list_of(int),
     "firings": _is_firings,
     "found": _a(list),
@@ -67,6 +71,9 @@ _REQUIRED = {
     "read": {*_CALL, "found"},
     "write": _CALL,
     "ask": {*_CALL, "id", "path", "at"},
+    "timer": {*_CALL, "id", "path", "at", "deadline"},
+    "event": {*_CALL, "id", "path", "at", "key"},
+    "race": {*_CALL, "winner", "late", "lost"},
     "value": {"value"},
 }
 _PARENTS = ("turn", "call", "node", "join")
@@ -87,6 +94,11 @@ def checked(rows: Any) -> dict[str, Record]:
                 "none can be."
             )
     return rows
+
+
+def is_beyond_first_release(record: Record) -> bool:
+    """Whether version 0.1.0 would take this record for damage, or let the wrong person answer."""
+    return record["kind"] in ("timer", "event", "race") or "exclude" in record
 
 
 def _refuse_later_kinds(rows: dict[str, Any]) -> None:
@@ -111,6 +123,8 @@ def _fault(record: Any) -> str | None:
             return f"has no valid {name}"
     if kind in ("step", "say") and ("result" in record) == ("error" in record):
         return "needs either a result or an error"
+    if ("by" in record) != ("answered_at" in record):
+        return "has half a signature"
     counted = kind == "read" and not record["name"].startswith("state ")
     if counted and [type(each) for each in record["found"]] not in ([int], [bool]):
         return "has no valid found"

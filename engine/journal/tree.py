@@ -17,6 +17,8 @@ Changes = dict[str, Record | None]
 Outcome = Literal["answered", "timed_out", "withdrawn"]
 """How a wait ended."""
 
+WAITS = ("ask", "timer", "event")
+
 STATE = "$"
 """Starts the key of a `ctx.state` value, which lives beside the calls of its workflow."""
 _NUMBER = re.compile(r"\d+")
@@ -48,11 +50,19 @@ class Journal:
 
     def add(self, parent: Entry, key: str, record: Record) -> Entry:
         """Make an entry, or replace the record of the one that has this key."""
+        if parent is not self.root and self.rows.get(parent.address) is not parent.record:
+            return Entry(parent, key, record)  # a step that lost a race has outlasted its call
         entry = parent.children.get(key)
         if entry is None:
             entry = parent.children[key] = Entry(parent, key, record)
         self._touched.setdefault(entry.address, entry.address in self.rows)
         self.rows[entry.address] = entry.record = record
+        return entry
+
+    def find(self, address: str) -> Entry | None:
+        entry: Entry | None = self.root
+        for key in address.split("/"):
+            entry = entry and entry.children.get(key)
         return entry
 
     def put(self, entry: Entry, record: Record) -> None:
@@ -119,8 +129,8 @@ def state_key(name: str) -> str:
 
 
 def is_open(record: Record) -> bool:
-    """Whether this is a request that can still be answered."""
-    return record["kind"] == "ask" and "outcome" not in record and "dropped" not in record
+    """Whether this is a wait that has not ended."""
+    return record["kind"] in WAITS and "outcome" not in record and "dropped" not in record
 
 
 def turn_of(address: str) -> str:

@@ -10,7 +10,8 @@
     redaction        emptying deleted messages in a step's arguments
     steps, speech    effects; and messages to the client and the transcript
     waits, asks      pausing until something outside the run happens; a request is one such wait
-    calls            sub-workflows and `gather`
+    wakeups          the other two waits: a timer, and an event
+    calls, races     sub-workflows and `gather`; `race`
     turns            the calls of the top workflow
     run              restore, accept, finish: what a host drives
 

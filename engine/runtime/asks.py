@@ -8,22 +8,24 @@ the code still asks what the person was shown.
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from ..answers import parse_answer
 from ..answers.requests import Pending, Question, Request, kind_of
 from ..codec import Json, schema_fingerprint
-from ..errors import CheckpointUnreadable, InvalidAnswer, RequestWithdrawn, UsageError
-from ..journal.tree import Entry, Outcome, is_open
+from ..errors import CheckpointUnreadable, InvalidAnswer, RequestWithdrawn, UsageError, clip
+from ..journal.tree import Entry, Outcome, Record, is_open
+from ..values.waits import Signed
 from .blame import blame
-from .events import AnswerEvent, RequestEvent
-from .frames import Scope, begin, mint
+from .events import RequestEvent
+from .frames import Scope, begin, dump_caller, load_caller
 from .scheduler import Strand
 from .steps import Step
-from .waits import OpenWait
+from .waits import OpenWait, new_wait, with_notice
 
 
 @dataclass(slots=True)
@@ -37,6 +39,11 @@ class Asking:
     timeout: float | None
     repeatable: bool
     path: str
+    exclude: list[str] | None = None
+    waiting: str | None = None
+    signed: bool = False
+    answered: list[Record] = field(default_factory=list)
+    """The records with a signature, of this ask or of those that passed it on."""
 
 
 class OpenAsk(OpenWait):
@@ -44,8 +51,8 @@ class OpenAsk(OpenWait):
 
     __slots__ = ("_pending", "asking")
 
-    def __init__(self, scope: Scope, entry: Entry, asking: Asking) -> None:
-        super().__init__(scope, entry)
+    def __init__(self, scope: Scope, entry: Entry, strand: Strand, asking: Asking) -> None:
+        super().__init__(scope, entry, strand)
         self.asking = asking
         self._pending: Pending | None = None
 
@@ -61,12 +68,18 @@ class OpenAsk(OpenWait):
             self.scope.owner.turn.caller,
             record["at"],
             record.get("deadline"),
+            tuple(record["exclude"]) if "exclude" in record else None,
+            record.get("waiting"),
         )
         return self._pending
 
     def read(self, given: Any) -> Json:
         """The stored form of an answer. It changes nothing, so a batch can be checked whole."""
         record, answer_type = self.entry.record, self.asking.answer_type
+        if (user := self.scope.frame.run.answerer.user) in record.get("exclude", ()):
+            raise InvalidAnswer(
+                f"The user {clip(user)} may not answer {record['id']}.", record["id"]
+            )
         try:
             value = parse_answer(given, answer_type)
         except InvalidAnswer as error:
@@ -80,11 +93,15 @@ class OpenAsk(OpenWait):
             raise InvalidAnswer(str(error), record["id"]) from None
 
     def settle(self, outcome: Outcome, answer: Json = None) -> None:
-        run, record = self.scope.frame.run, self.entry.record
-        super().settle(outcome, answer)
+        run = self.scope.frame.run
         run.journal.amend(self.entry, request=None)
-        if run.emit:
-            run.emit(AnswerEvent(record["path"], self.entry.address, record["id"], outcome))
+        if outcome == "answered" and self.asking.signed:
+            by, now = dump_caller(run.answerer), float(run.clock())
+            run.journal.amend(self.entry, by=by, answered_at=now)
+        super().settle(outcome, answer)
+
+    def is_callers_doing(self, outcome: Outcome) -> bool:
+        return outcome != "timed_out"
 
 
 class Ask:
@@ -99,43 +116,53 @@ class Ask:
             self.print = f"{fields}.{schema_fingerprint(asking.answer_type)}"
             self.entry = scope.recorded(key, "ask", self.name, self.print)
 
+    async def run_signed(self) -> Signed[Any]:
+        scope, value = self.scope, await self.run()
+        if self.asking.answered:
+            record = self.asking.answered[-1]
+            by, at = load_caller(record["by"]), record["answered_at"]
+            return Signed(value, by.user, by.roles, datetime.fromtimestamp(at, UTC))
+        # An `on_request` answered it, or a person did before a deploy asked for the signature.
+        key, now = f"{self.key}.signed", int(scope.frame.run.clock())
+        time = scope.recorded(key, "read", "time") or scope.record(key, "read", "time", found=[now])
+        return Signed(
+            value, None, frozenset(), datetime.fromtimestamp(time.record["found"][0], UTC)
+        )
+
     async def run(self) -> Any:
         scope, asking, frame = self.scope, self.asking, self.scope.frame
         if frame.relay is not None:
             return await self._relay()
         strand = await begin(scope, self.entry)
-        ask = OpenAsk(scope, self.entry, asking) if self.entry else self._record()
+        ask = OpenAsk(scope, self.entry, strand, asking) if self.entry else self._record(strand)
         entry = ask.entry
         await self._notify(ask, strand)
         if self.entry is not None and is_open(entry.record):
             self._check_fields(entry)
-        match await ask.outcome(strand):
+        match await ask.outcome():
             case "answered":
+                if "by" in entry.record:
+                    asking.answered.append(entry.record)
                 return frame.decode(entry.record.get("answer"), asking.answer_type)
             case "timed_out":
-                raise TimeoutError(f"Nobody answered {self.name} in {asking.path} in time.")
+                late = TimeoutError(f"Nobody answered {self.name} in {asking.path} in time.")
+                raise with_notice(late, "Nobody answered the request in time.")
             case _:
-                raise RequestWithdrawn(f"The request {self.name} in {asking.path} was withdrawn.")
+                error = RequestWithdrawn(f"The request {self.name} in {asking.path} was withdrawn.")
+                raise with_notice(error, "The request was withdrawn.")
 
-    def _record(self) -> OpenAsk:
+    def _record(self, strand: Strand) -> OpenAsk:
         scope, asking, run = self.scope, self.asking, self.scope.frame.run
-        now = float(run.clock())
-        fields: dict[str, Any] = {
-            "id": run.id_prefix + mint(scope.owner.turn.seed, scope.address(self.key), self.print),
-            "path": asking.path,
-            "request": self._encode(asking.request),
-            "at": now,
-        }
-        if asking.to is not None:
-            fields["to"] = asking.to
-        if asking.timeout is not None:
-            fields["deadline"] = now + asking.timeout
+        fields = new_wait(scope, self.key, self.print, asking.path, asking.timeout)
+        fields["request"] = self._encode(asking.request)
+        given = {"to": asking.to, "exclude": asking.exclude, "waiting": asking.waiting}
+        fields |= {name: value for name, value in given.items() if value is not None}
         if asking.repeatable:
             fields["repeatable"] = True
         else:
             scope.owner.hold()
         entry = scope.record(self.key, "ask", self.name, self.print, **fields)
-        ask = OpenAsk(scope, entry, asking)
+        ask = OpenAsk(scope, entry, strand, asking)
         if run.emit:
             run.emit(RequestEvent(asking.path, entry.address, ask.pending()))
         return ask
@@ -174,7 +201,7 @@ class Ask:
             if scope.frame.run.scheduler.replaying:
                 # The step would stop at the gate, and so keep the host from seeing the request.
                 self._check_fields(ask.entry)
-                await ask.offer(strand)
+                await ask.offer()
                 if not is_open(ask.entry.record):
                     return
         notify = partial(self.asking.notify, self.asking.request, record["id"])
@@ -225,3 +252,13 @@ def _discarding(notify: partial[Any]) -> Callable[[], Any]:
         await notify()
 
     return on_the_loop if inspect.iscoroutinefunction(notify) else lambda: finish(notify())
+
+
+def excluded(users: str | Iterable[str | None] | None) -> list[str] | None:
+    """`exclude=` as it is stored. None among the users names nobody, as `ctx.caller.user` may."""
+    if users is None:
+        return None
+    names = {users} if isinstance(users, str) else {user for user in users if user is not None}
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"exclude= takes the names of users, not {clip(users)}.")
+    return sorted(names)

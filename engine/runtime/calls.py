@@ -199,10 +199,14 @@ async def gather(
             scope.owner.unstarted[key] = fork
         return await run_all(strand, fork, range(len(calls)))
     except BaseException:
-        for call in calls:
-            if inspect.iscoroutine(call) and not call.cr_suspended:
-                call.close()  # or Python would warn that it was "never awaited"
+        close_unstarted(calls)
         raise
+
+
+def close_unstarted(calls: Sequence[Awaitable[Any]]) -> None:
+    for call in calls:
+        if inspect.iscoroutine(call) and not call.cr_suspended:
+            call.close()  # or Python would warn that it was "never awaited"
 
 
 async def run_all(strand: Strand, fork: Fork, jobs: Sequence[int]) -> list[Any]:

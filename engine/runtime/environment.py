@@ -16,6 +16,7 @@ from typing import Any
 from ..errors import PublicError, Refusal
 from ..journal.checkpoint import Checkpoint, rows_of
 from ..journal.tree import Entry, Journal
+from ..values.caller import Caller
 from ..values.messages import OpenTranscript
 from .events import Event
 from .scheduler import Halt, Scheduler, Strand, Wait
@@ -25,6 +26,8 @@ from .threads import Threads
 class Environment:
     scheduler: Scheduler
     """Replaced when one run replays its journal a second time."""
+    answerer: Caller
+    """Whose answers this run takes."""
 
     def __init__(
         self,
@@ -49,6 +52,8 @@ class Environment:
         """Set by the host. Returns once all changes to the journal so far are durable."""
         self.intercept: Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
         """For tests. Gets a description of each step and a function that performs it."""
+        self.fetch: Callable[[Any], Awaitable[None]] | None = None
+        """Set by the host. Gets each `OpenEvent` once, and delivers its event then or later."""
         self.waits: dict[str, Wait] = {}
         """By id, the open waits that the replay has reached."""
         self.replay_checks: list[Callable[[], None]] = []

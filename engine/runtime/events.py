@@ -13,6 +13,7 @@ from ..answers.requests import Pending
 from ..journal.tree import Outcome
 from ..values.messages import Message
 from ..values.usage import Usage
+from ..values.waits import Waiting
 from .result import Result, Status
 
 Phase = Literal["started", "finished", "failed"]
@@ -79,11 +80,20 @@ class RequestEvent(Event):
 
 
 @dataclass(slots=True)
+class WaitEvent(Event):
+    """A sleep, or a wait for an event, has begun."""
+
+    waiting: Waiting
+
+
+@dataclass(slots=True)
 class AnswerEvent(Event):
-    """A request stopped being pending."""
+    """A request, a sleep or a wait for an event has ended. A sleep ends by timing out."""
 
     request_id: str
     outcome: Outcome
+    by_caller: bool = True
+    """The run's caller ended it, and not the time, an event or a race."""
 
 
 @dataclass(slots=True)

@@ -325,4 +325,6 @@ async def begin(scope: Scope, entry: Entry | None) -> Strand:
         scope.frame.enter()  # raises: this is inside a step
     if entry is None and strand.fork.scheduler.replaying:
         await strand.pass_gate()
+    if entry is None and strand.fork.cut_off:
+        await strand.stop()
     return strand

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..answers.requests import Pending
 from ..journal.checkpoint import Checkpoint
+from ..values.waits import Waiting
 
 Status = Literal["idle", "paused", "failed", "cancelled"]
 
@@ -20,3 +21,5 @@ class Result:
     checkpoint: Checkpoint
     """Where to go on from, whatever the status."""
     error: Exception | None = None
+    waiting: list[Waiting] = field(default_factory=list)
+    """The sleeps and the waits for events, as `pending` has the requests."""

@@ -16,6 +16,7 @@ from __future__ import annotations
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..answers import Typed, parse_answer, to_json_text
@@ -34,14 +35,16 @@ from ..journal.checkpoint import Checkpoint, assemble
 from ..journal.tree import Changes, is_open
 from ..values.caller import Caller
 from ..values.messages import Message
+from ..values.waits import Waiting
 from .asks import OpenAsk
 from .catalog import Catalog
 from .environment import Environment
 from .frames import Definition
 from .result import Result, Status
-from .scheduler import Scheduler, Wait
+from .scheduler import Halt, Scheduler, Wait
 from .turns import Input, Turns
 from .waits import in_order, is_due
+from .wakeups import OpenEvent, OpenTimer
 
 
 def as_answer(messages: Sequence[Message], pending: Pending) -> Any:
@@ -73,6 +76,7 @@ class Run(Environment):
         self.route: Callable[[list[Pending]], Pending | None] | None = None
         """Set by the host. Picks the request, if any, that a message sent with answers answers."""
         seed = secrets.token_hex(12) if seed is None else seed
+        self.answerer = caller
         self.turns = Turns(self, workflow, catalog, caller, seed)
         self.scheduler = Scheduler(self.turns, replaying=False)
         self._withdrawing: Collection[str] = ()
@@ -176,7 +180,7 @@ class Run(Environment):
         settling = [
             wait
             for id, wait in self.waits.items()
-            if id in answers or id in self._withdrawing or id in time_out or is_due(wait, now)
+            if id in answers or id in self._withdrawing or id in time_out or wait.lapses(now)
         ]
         if input is not None and settling:
             self.turns.queue(input, check=not answers)
@@ -200,12 +204,13 @@ class Run(Environment):
                 self._take_queued()
                 await self._go_on()
         self.turns.break_running()
-        pending = _requests(self.turns.parked())
+        parked = self.turns.parked()
+        pending, waiting = _requests(parked), _others(parked)
         error = next(iter(self._stopped or self.turns.errors), None)
-        status: Status = "paused" if pending else "idle"
+        status: Status = "paused" if pending or waiting else "idle"
         if error is not None or self._stopped:
             status = "cancelled" if error is None else "failed"
-        return Result(status, self.outputs, pending, self.checkpoint(), error)
+        return Result(status, self.outputs, pending, self.checkpoint(), error, waiting)
 
     def halt(self, error: Exception) -> None:
         """End the run at once, so that `finish` raises `error`. Nothing more is recorded."""
@@ -235,6 +240,11 @@ class Run(Environment):
         """The paused turns that could not be replayed. The result lists none of their requests."""
         return self.turns.stranded
 
+    @property
+    def notices(self) -> Sequence[str]:
+        """What to tell the chat of turns that an uncaught timeout or withdrawal has ended."""
+        return self.turns.notices
+
     def running_turns(self) -> list[str]:
         return self.turns.with_status("running")
 
@@ -245,7 +255,7 @@ class Run(Environment):
         """End it for good. Its checkpoint, and the changes not yet drained, can still be read."""
         await self.scheduler.close()
         # Each cycle of references is cut, so that a run is freed at once and not by the collector.
-        self.emit = self.on_commit = self.intercept = self.route = None
+        self.emit = self.on_commit = self.intercept = self.route = self.fetch = None
         self.waits, self.replay_checks = {}, []
         self.scheduler.root.release()
         self.turns.release()
@@ -287,11 +297,19 @@ class Run(Environment):
 
     async def _go_on(self) -> None:
         try:
+            if self.fetch is not None and not self._stopped:
+                await self._fetch_events()
             if not self._stopped:
                 self.scheduler.open_gate()
                 await self.scheduler.until_idle()
         finally:
             await self.scheduler.close()
+
+    async def _fetch_events(self) -> None:
+        """Before the gate opens, so that in a race an event is ready together with a timer."""
+        with suppress(Halt):  # `until_idle` raises the cause
+            for wait in in_order([w for w in self.waits.values() if isinstance(w, OpenEvent)]):
+                await wait.fetch()
 
     def _take_queued(self) -> None:
         messages = self.turns.queued_messages()
@@ -319,3 +337,8 @@ def _sorted(value: Any) -> Any:
 def _requests(waits: Iterable[Wait]) -> list[Pending]:
     asks = [wait for wait in waits if isinstance(wait, OpenAsk) and is_open(wait.entry.record)]
     return [ask.pending() for ask in in_order(asks)]
+
+
+def _others(waits: Iterable[Wait]) -> list[Waiting]:
+    others = [wait for wait in waits if isinstance(wait, OpenTimer) and is_open(wait.entry.record)]
+    return [wait.waiting() for wait in in_order(others)]

@@ -10,12 +10,13 @@ A strand stops in one of two ways. Neither raises an exception in it, since an e
 cancel siblings between their effect and its record, and `except Exception` would swallow it.
 
 - It *parks* on a wait. When all jobs of a fork have finished or parked, the strand that waits for
-  the fork parks too. When that reaches the root, the turn is paused.
+  the fork parks too. When that reaches the root, the turn is paused. Waking it undoes all that.
 - During a restore it stops at the *gate*, before the first thing that the journal does not record.
   When every strand has, the code has been checked against the whole journal, with no effect.
 
-The run is *idle* when no strand can go on, for either reason. Once the scheduler is `over`, it
-stays so: its strands are cancelled, and their `ctx` calls are refused.
+The run is *idle* when no strand can go on, for either reason, and no *straggler* is left: a step
+that was in flight when its branch lost a race. Once the scheduler is `over`, it stays so: its
+strands are cancelled, and their `ctx` calls are refused.
 """
 
 from __future__ import annotations
@@ -55,6 +56,8 @@ class Wait(Protocol):
 
     entry: Entry
 
+    def lapses(self, now: float) -> bool: ...
+
     def settle(self, outcome: Outcome, answer: Json = None) -> None: ...
 
     def drop(self) -> Callable[[], None]: ...
@@ -73,8 +76,31 @@ class Supervisor(Protocol):
         """End the run as failed."""
 
 
+class RaceState:
+    """What the strands within a race know of it. See `races.py`."""
+
+    __slots__ = ("closed", "late", "steps", "waits")
+
+    def __init__(self) -> None:
+        self.closed = False
+        """A branch has finished, so none may begin anything."""
+        self.waits: list[Wait] = []
+        self.steps: dict[Strand, str] = {}
+        """The addresses of the steps in flight."""
+        self.late: set[str] = set()
+        """Those of the steps that were in flight when it closed."""
+
+    def close(self) -> None:
+        self.closed = True
+        self.late.update(self.steps.values())
+        for strand in self.steps:
+            strand.fork.let_go(strand)
+
+
 class Strand:
-    __slots__ = ("closed", "fork", "refused", "scope")
+    __slots__ = ("_woken", "closed", "fork", "refused", "scope", "task")
+
+    task: asyncio.Task[None]
 
     def __init__(self, fork: Fork) -> None:
         self.fork = fork
@@ -84,20 +110,36 @@ class Strand:
         """Its fork has cancelled it."""
         self.refused = False
         """It has made a `ctx` call after its end, and was told that it may not."""
+        self._woken: asyncio.Future[None] | None = None
 
     @property
     def over(self) -> bool:
         return self.closed or self.fork.scheduler.over
 
-    async def park(self, wait: Wait) -> NoReturn:
+    async def park(self, wait: Wait) -> None:
+        """Returns only if it is woken before the run ends."""
+        self._woken = asyncio.get_running_loop().create_future()
         self.fork.park(self, [wait])
+        await self.wait(self._woken)
+
+    def wake(self) -> None:
+        """Let it go on if it is parked, unless it is too late for this run."""
+        woken = self._woken
+        if woken is not None and not (woken.done() or self.over) and self.fork.unpark(self):
+            woken.set_result(None)
+
+    async def stop(self, *waits: Wait) -> NoReturn:
+        """Park for good."""
+        self.fork.park(self, list(waits))
         await self.wait(asyncio.get_running_loop().create_future())
-        raise AssertionError("a parked strand is only ever cancelled")
+        raise AssertionError("a stopped strand is only ever cancelled")
 
     async def pass_gate(self) -> None:
         """During a restore, stop here until the host lets the run go on."""
         scheduler = self.fork.scheduler
         if scheduler.replaying:
+            if self.fork.cut_off:
+                await self.stop()
             self.fork.stop_at_gate()
             await self.wait(scheduler.gate.wait())
 
@@ -133,22 +175,37 @@ class Fork:
         waiter: Strand | None,
         work: Callable[[Any, Strand], Awaitable[Any]],
         limit: int | None = None,
+        race: RaceState | None = None,
     ) -> None:
-        self.scheduler = scheduler
+        self.scheduler, self._race = scheduler, race
+        self.races: tuple[RaceState, ...] = waiter.fork.races if waiter else ()
+        """Those that it lies within, and the one that it is."""
+        if race is not None:
+            self.races += (race,)
         self.results: dict[Any, Any] = {}
         """By job, those that are not None."""
         self.failures: dict[Any, Exception] = {}
-        self.waits: list[Wait] = []
-        """The waits on which its jobs are parked."""
+        self._parked: dict[Strand, list[Wait]] = {}
+        """A parked job keeps its place under the limit, live and restored alike."""
         self.queue: deque[Any] = deque()
         self._waiter, self._do, self._limit = waiter, work, limit or math.inf
         self._context = copy_context()
         self._tasks: dict[asyncio.Task[None], Strand] = {}
         self._spare = 0
         """Workers that have been created and have not yet taken a job."""
-        self._active = self._at_gate = self._parked = 0
-        """Its jobs that are under way; those of them that stand at the gate; and those parked."""
+        self._active = self._at_gate = 0
+        """Its jobs that are under way, and those of them that stand at the gate."""
         self._settled: asyncio.Future[None] | None = None
+
+    @property
+    def waits(self) -> list[Wait]:
+        """The waits on which its jobs are parked."""
+        return [wait for waits in self._parked.values() for wait in waits]
+
+    @property
+    def cut_off(self) -> bool:
+        """It lies within a race that is closed."""
+        return bool(self.races) and any(race.closed for race in self.races)
 
     def spawn(self, jobs: Iterable[Any]) -> None:
         self.queue += jobs
@@ -180,7 +237,7 @@ class Fork:
 
     def release(self) -> None:
         """Once the root is closed, let go of whatever refers back to it."""
-        self.waits = []
+        self._parked = {}
         vars(self).pop("scheduler", None)
 
     def stop_at_gate(self) -> None:
@@ -193,10 +250,29 @@ class Fork:
 
     def _count_parked(self, strand: Strand, waits: list[Wait]) -> None:
         self._active -= 1
-        self._parked += 1  # it keeps its place under the limit, live and restored alike
-        self.waits += waits
+        self._parked[strand] = waits
         if self._waiter is None:
             self.scheduler.supervisor.pause(strand)
+
+    def unpark(self, strand: Strand) -> bool:
+        """Count a parked job as under way again. False if someone has acted on its being parked."""
+        chain = [strand]
+        while (waiter := chain[-1].fork._waiter) is not None:
+            chain.append(waiter)
+        told = [self.scheduler.idle, *(each.fork._settled for each in chain)]
+        if self.cut_off or any(future is not None and future.done() for future in told):
+            return False
+        for each in chain:
+            if each.fork._parked.pop(each, None) is None:
+                break
+            each.fork._active += 1
+        return True
+
+    def let_go(self, strand: Strand) -> None:
+        """Make a straggler of a job in a step. The fork neither waits for it nor ends it."""
+        if self._tasks.pop(strand.task, None):
+            self.scheduler.stragglers.add(strand)
+            self.park(strand, [])
 
     def settle(self) -> None:
         """If no job here can go on, tell the strand that waits for this fork, and so on upwards.
@@ -207,11 +283,12 @@ class Fork:
         while not fork._can_start() and fork._active == (fork._at_gate if replaying else 0):
             waiter = fork._waiter
             if waiter is None:
-                _resolve(self.scheduler.idle)
+                if not self.scheduler.stragglers:
+                    _resolve(self.scheduler.idle)
                 return
             if fork._active:
                 waiter.fork._at_gate += 1
-            elif fork._parked and not fork.failures:
+            elif fork._parked and not (fork.failures or (fork._race and fork._race.closed)):
                 waiter.fork._count_parked(waiter, fork.waits)
             else:
                 _resolve(fork._settled)
@@ -219,7 +296,7 @@ class Fork:
             fork = waiter.fork
 
     def _can_start(self) -> bool:
-        return bool(self.queue) and self._active + self._parked < self._limit
+        return bool(self.queue) and self._active + len(self._parked) < self._limit
 
     def _add_workers(self) -> None:
         if not self._spare and self._can_start():
@@ -233,11 +310,11 @@ class Fork:
     async def _work(self, strand: Strand) -> None:
         scheduler, task = self.scheduler, asyncio.current_task()
         assert task is not None
-        scheduler.strands[task] = strand
+        scheduler.strands[task], strand.task = strand, task
         self._spare -= 1
         worked = False
         try:
-            while self.queue and self._active + self._parked < self._limit and not strand.over:
+            while self._can_start() and not strand.over:
                 job = self.queue.popleft()
                 self._active += 1
                 if not self._spare:
@@ -258,7 +335,11 @@ class Fork:
             if not strand.over:
                 scheduler.halt(error)
         finally:
-            del scheduler.strands[task], self._tasks[task]
+            del scheduler.strands[task], strand.task
+            if self._tasks.pop(task, None) is None:
+                scheduler.stragglers.remove(strand)
+                if not scheduler.over:
+                    scheduler.root.settle()
 
 
 def is_cancelling() -> bool:
@@ -279,6 +360,7 @@ class Scheduler:
         self.over = False
         self.error: BaseException | None = None
         self.strands: dict[asyncio.Task[Any] | None, Strand] = {}
+        self.stragglers: set[Strand] = set()
         self.gate = asyncio.Event()
         self.idle: asyncio.Future[None] | None = None
         self.root = Fork(self, None, supervisor.play)
@@ -349,7 +431,12 @@ class Scheduler:
         if self.strands or self.error is not None:
             for call in _never_awaited(tracked):
                 call.close()
+        for strand in self.stragglers:
+            strand.closed = True
+            strand.task.cancel()
         await self.root.close()
+        if self.stragglers:
+            await asyncio.wait([strand.task for strand in self.stragglers])
 
 
 def _never_awaited(calls: list[C]) -> list[C]:

@@ -30,6 +30,8 @@ from .threads import StillRunning
 
 Seconds = float | timedelta
 
+LONGEST_SECONDS = 1e10
+
 _LEAST_PATIENCE = 10
 """Seconds that an attempt waits for the thread of an earlier one, if its timeout is shorter."""
 
@@ -70,7 +72,7 @@ def step_key() -> str:
 
 def seconds(value: Seconds | None, what: str) -> float | None:
     number = value.total_seconds() if isinstance(value, timedelta) else value
-    if number is not None and (isinstance(number, str) or not 0 <= number < 1e10):
+    if number is not None and (isinstance(number, str) or not 0 <= number < LONGEST_SECONDS):
         raise ValueError(f"The timeout of {what} is a number of seconds from 0, not {value!r}.")
     return number
 
@@ -130,6 +132,9 @@ class Step:
     async def run(self) -> Any:
         strand = await begin(self.scope, self.entry)
         frame, cause = self.scope.frame, None
+        for race in strand.fork.races:
+            if self.address in race.late:
+                await strand.stop()
         if (entry := self.entry) is None:
             try:
                 entry, cause = await self._perform(strand)
@@ -150,6 +155,10 @@ class Step:
         frame, run = self.scope.frame, self.scope.frame.run
         run.count_step()
         await run.commit(strand)
+        if strand.fork.cut_off:
+            await strand.stop()
+        for race in strand.fork.races:
+            race.steps[strand] = self.address
         self._report("started")
         cause = None
         try:
@@ -176,7 +185,14 @@ class Step:
             raise
         entry = self.scope.record(self.key, self.kind, self.name, self.print, **outcome)
         self._report("finished" if cause is None else "failed")
+        for race in strand.fork.races:
+            del race.steps[strand]
+        if late := strand in run.scheduler.stragglers:
+            run.journal.amend(entry, tentative=True)  # the code has gone on, and may not pass here
         await run.commit(strand)
+        if late:
+            strand.closed = True
+            raise Halt
         return entry, cause
 
     async def _attempts(self, strand: Strand) -> Any:
@@ -186,7 +202,7 @@ class Step:
                 return await self._attempt_once(strand)
             except Exception as error:
                 spent = retry is None or failures >= retry.times or not isinstance(error, retry.on)
-                if retry is None or spent or strand.over:
+                if retry is None or spent or strand.over or strand.fork.cut_off:
                     raise
             self.give_up(retried=True)
             delay = min(retry.delay * 2 ** min(failures, 32), retry.max_delay)

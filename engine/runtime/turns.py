@@ -29,6 +29,7 @@ from .environment import Environment
 from .frames import Definition, Frame, Scope, Turn, dump_caller
 from .scheduler import Strand, Wait
 from .speech import Speech, as_reply
+from .waits import notice_of
 
 _COUNT, _QUEUED = "turns", "input"
 _NOTHING_QUEUED: Record = {"history": (), "messages": ()}
@@ -63,6 +64,8 @@ class Turns:
         self._run, self._journal, self._catalog = run, run.journal, catalog
         self._workflow, self._caller, self._seed = workflow, caller, seed
         self.errors: list[Exception] = []
+        self.notices: list[str] = []
+        """For the chat: a sentence on each turn that an uncaught timeout or withdrawal ended."""
         self.stranded: set[str] = set()
         """Turns that cannot be restored, left as they are while another's request is withdrawn."""
 
@@ -135,9 +138,9 @@ class Turns:
     def parked(self) -> list[Wait]:
         """The waits of the turns that are paused, whether or not they got to park again."""
         run, rows = self._run, self._journal.rows
-        if not run.waits and not run.scheduler.root.waits:
-            return []
         waits = {w.entry.address: w for w in (*run.waits.values(), *run.scheduler.root.waits)}
+        if not waits:
+            return []
         paused = set(self.with_status("paused"))
         return [wait for at, wait in waits.items() if at in rows and turn_of(at) in paused]
 
@@ -237,6 +240,8 @@ class Turns:
         except Exception as error:
             if strand.over:
                 raise
+            if notice := notice_of(error):
+                self.notices.append(notice)
             if isinstance(error, RequestWithdrawn):
                 return self._journal.remove(frame.entry)
             undo_failure(error, strand)

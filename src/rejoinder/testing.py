@@ -22,15 +22,17 @@ from .engine import (
     Result,
     StepEvent,
     UsageEvent,
+    WaitEvent,
     Workflow,
 )
 from .engine.errors import Refusal
+from .engine.rehearsal import Rehearsal
 from .engine.runtime.run import Run
 from .engine.runtime.scheduler import Halt
 from .engine.workflow import NO_INPUT, RunOptions, drive
 from .orchestrations.models.scripted import ScriptedModel
 
-__all__ = ["LEAVE", "RestoreDiffers", "ScriptedModel", "check_restores", "run_to_end"]
+__all__ = ["LEAVE", "Rehearsal", "RestoreDiffers", "ScriptedModel", "check_restores", "run_to_end"]
 
 LEAVE: Any = object()
 """What an answering function returns to leave a request pending."""
@@ -227,6 +229,8 @@ def _facts(leg: _Leg) -> list[tuple[str, list[Any]]]:
             continue
         if isinstance(event, RequestEvent):
             event = replace(event, pending=replace(event.pending, asked_at=0, deadline=None))
+        if isinstance(event, WaitEvent):
+            event = replace(event, waiting=replace(event.waiting, since=0, deadline=None))
         seen[event.address] += 1
         events.append((seen[event.address], event))
     result = leg.result

@@ -108,7 +108,7 @@ async def test_answers_have_one_meaning_however_they_are_spelt_and_a_misfit_has_
 def test_data_of_a_later_format_is_told_from_damage():
     for later in (
         lambda: unseal(b"RJ2:anything"),
-        lambda: checked({"1": {"kind": "turn"}, "1/0": {"kind": "timer"}}),
+        lambda: checked({"1": {"kind": "turn"}, "1/0": {"kind": "hologram"}}),
     ):
         with pytest.raises(LaterFormat, match="upgrade Rejoinder"):
             later()

@@ -9,6 +9,7 @@ from rejoinder.engine.journal import records
 
 from . import samples
 from .helpers import World
+from .samples.waits import waits
 
 FOLDER = Path(samples.__file__).parent
 
@@ -54,6 +55,11 @@ async def test_a_failed_turn_resumes_under_the_same_step_key_before_the_input_th
     result = await samples.failing.run(checkpoint=sample("failing"), deps=world)
     assert result.outputs == [["c3165024ceeef951f62da708", "confirm"], "queued"]
     assert world.done == ["pay", "confirm"]
+
+
+async def test_a_race_a_signature_and_a_timer_are_replayed():
+    result = await waits.run(checkpoint=sample("waits"), clock=lambda: 1060)
+    assert result.outputs == [[1, True, "bob"]]
 
 
 def test_the_samples_and_the_formats_page_have_each_kind_of_record_and_form_of_value():
