@@ -54,13 +54,14 @@ class ApiError(Exception):
         *,
         param: str | None = None,
         response_id: str | None = None,
+        reason: str | None = None,
         retry_after: float | None = None,
     ) -> None:
         self.status, self.type, self._retry = CODES[code]
         self.code = code
         self.message = _cut(message, _LONGEST_MESSAGE)
         self.param = param and _cut(param, 200)
-        self.response_id = response_id
+        self.response_id, self.reason = response_id, reason
         self.retry_after = retry_after
         super().__init__(self.message)
 
@@ -68,6 +69,8 @@ class ApiError(Exception):
         error = {"message": self.message, "type": self.type, "param": self.param, "code": self.code}
         if self.response_id is not None:
             error["response_id"] = self.response_id
+        if self.reason is not None:
+            error["reason"] = self.reason
         return orjson.dumps({"error": error})
 
     def headers(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from rejoinder.engine.host import LaterFormat, Refusal, VersionMissing
 from ..errors import ApiError
 from ..ledger import fields, indexes, paging, writes
 from ..ledger.ids import Id
-from ..ledger.indexes import ErasureExpiry, IndexExpiry, RequestExpiry
+from ..ledger.indexes import ErasureExpiry, IndexExpiry, Listed, RequestExpiry
 from ..ledger.reader import Batch
 from ..ledger.records import Response
 from ..stores import Hint
@@ -48,6 +48,9 @@ class Expiry:
             match indexes.read_expiry(entry):
                 case RequestExpiry() as request:
                     again = await self._request(batch, request, entry, now)
+                case Listed() as listed:
+                    wait = soonest if listed.list_name == fields.RUNNING else self._retention / 8
+                    again = None if await self._janitor.unlist(listed) else now + wait
                 case IndexExpiry(index):
                     emptied = await self._janitor.clear_lapsed(index, entry, now)
                     again = None if emptied else now + soonest

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import unknown_cursor
+from ..errors import ApiError, quote, unknown_cursor
 from .fields import choice, integer
 
 Json = dict[str, Any]
+
+_NO_FILTERS = ("after", "limit", "order", "api-version")  # Azure's clients add the last to any URL
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +27,15 @@ def parse_page(query: Mapping[str, str]) -> Page:
     count = int(limit) if limit.isdecimal() and len(limit) < 10 else limit
     order = choice((query.get("order") or "desc").lower(), "order", ("asc", "desc"))
     return Page(query.get("after") or None, integer(count, "limit", 1, 100), order == "desc")
+
+
+def parse_filters(query: Mapping[str, str], *names: str) -> dict[str, str]:
+    """A misspelt filter is refused: to ignore it would list what was meant to be left out."""
+    for name in query:
+        if name not in (*names, *_NO_FILTERS):
+            message = f"This list has no filter {quote(name)}. It has {', '.join(names)}."
+            raise ApiError("invalid_request", message, param=name)
+    return {name: query[name] for name in names if query.get(name)}
 
 
 def render_page(entries: list[Json], has_more: bool) -> Json:

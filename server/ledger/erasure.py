@@ -11,7 +11,7 @@ import math
 from dataclasses import replace
 
 from ..stores import Expect, Hint, Key, Store, StoreUnavailable, Write
-from . import claims, fields, indexes
+from . import claims, fields, indexes, lists
 from .checkpoints import own_piece
 from .ids import Id
 from .janitor import remove
@@ -120,7 +120,11 @@ async def _drop_all_claims(store: Store, key: Key, found: Survey) -> None:
 
 async def _unlist(store: Store, key: Key, found: Survey) -> None:
     entries = [indexes.erasure(key, 0)]
+    agents = {n.removeprefix(fields.AGENT) for n in found.names if n.startswith(fields.AGENT)}
+    for agent in {None, *agents, *(response.agent for response in found.responses.values())}:
+        entries += lists.chat(key, agent, found.owner).entries()
     for response in found.responses.values():
+        entries += _list_entries(response, found)
         # An ended turn is still listed if its replica died before tidying up.
         entries.append(indexes.turn(response, 0))
         if response.running:
@@ -128,6 +132,11 @@ async def _unlist(store: Store, key: Key, found: Survey) -> None:
         for request in response.waiting:
             entries += indexes.request(response, request, 0)
     await remove(store, entries)
+
+
+def _list_entries(response: Response, found: Survey) -> list[Hint]:
+    parent = found.responses.get(response.parent or "")
+    return [entry for listed in lists.all_of(response, parent) for entry in listed.entries()]
 
 
 async def _drop_claims(
@@ -142,7 +151,7 @@ async def _drop_claims(
 
 
 async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -> None:
-    """Remove the entries of requests that no readable response names."""
+    """Remove the entries that no readable response names."""
     found: list[Hint] = []
     offset, prefix = 0, f"call_{conversation}"
     while page := await store.hinted(fields.EXPIRY, 0, math.inf, limit=_PAGE, offset=offset):
@@ -151,6 +160,8 @@ async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -
             match indexes.read_expiry(entry):
                 case indexes.RequestExpiry(whose, call_id) as request if whose == tenant:
                     found += request.all_entries() if call_id.startswith(prefix) else ()
+                case indexes.Listed(_, whose) as listed if whose == tenant:
+                    found += listed.entries() if conversation in ("", listed.conversation) else ()
     await remove(store, found)
 
 
@@ -193,6 +204,7 @@ async def _remove_others(store: Store, key: Key, found: Survey, kept: set[str]) 
     entries: list[Hint] = []
     for response in (found.responses[own] for own in sorted(gone)):
         doomed += [fields.MESSAGES + own_piece(response), fields.JOURNAL + own_piece(response)]
+        entries += _list_entries(response, found)
         for request in response.waiting:
             entries += indexes.request(response, request, 0) if request.tracked else ()
             doomed += () if request.id in shown else [fields.call(request.id)]

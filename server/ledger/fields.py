@@ -17,6 +17,12 @@ RESERVED = "o"
 """Present if the record was begun for a request with an `Idempotency-Key`: see claims.py. In the
 key's own record, it is a copy of the claim for which that was done."""
 
+FIRST = "f"
+LATEST = "a"
+"""The first response of a chat, and the latest that its own client made."""
+AGENT = "a:"
+"""Names an agent that a chat has changed to, in whose index it may outlast that turn."""
+
 RESPONSE = "r:"
 INPUT = "i:"
 TRACE = "e:"
@@ -52,6 +58,10 @@ EXPIRY = "expiry"
 """The index of things to clear away, by when to look whether their time has come."""
 
 
+CHATS, RUNNING, WAITING, FAILED, SETTLED = "chats", "running", "waiting", "failed", "settled"
+"""The lists. Each has an index for a whole tenant, one for each agent, and one for each user."""
+
+
 def call(call_id: str) -> str:
     return CALL + call_id[-24:]
 
@@ -83,6 +93,14 @@ def inbox(tenant: str, *, user: str | None = None, role: str | None = None) -> s
     if role is not None:
         return _index("inbox", tenant, "role", role)
     return _index("inbox", tenant) if user is None else _index("inbox", tenant, "user", user)
+
+
+@lru_cache(maxsize=4096)
+def listing(name: str, tenant: str, agent: str | None = None, user: str | None = None) -> str:
+    """The narrowest of a list's indexes that has all the entries of this agent and user."""
+    if user is not None:
+        return _index(name, tenant, "user", user)
+    return _index(name, tenant) if agent is None else _index(name, tenant, "agent", agent)
 
 
 def quota(tenant: str, kind: str) -> str:

@@ -7,6 +7,7 @@ the record: it is written before its commit, and may outlive what it stands for.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rejoinder.engine.host import dumps, loads
 
@@ -93,11 +94,38 @@ class ErasureExpiry:
     key: Key
 
 
-def read_expiry(entry: Hint) -> RequestExpiry | IndexExpiry | ErasureExpiry | None:
+class Listed(NamedTuple):
+    """Something is in one of the lists, and its conversation may have expired."""
+
+    list_name: str
+    tenant: str
+    member: str
+    agent: str | None
+    user: str | None
+
+    def entries(self, at: float = 0, expires: float = 0) -> list[Hint]:
+        """Its place in each index of its list, and when to look whether it still needs them."""
+        name, tenant, member, agent, user = self
+        entries = [Hint(fields.listing(name, tenant), member, at)]
+        if agent is not None:
+            entries.append(Hint(fields.listing(name, tenant, agent), member, at))
+        if user is not None:
+            entries.append(Hint(fields.listing(name, tenant, None, user), member, at))
+        entries.append(Hint(fields.EXPIRY, _member("listed", *self), expires))
+        return entries
+
+    @property
+    def conversation(self) -> str:
+        return self.member.partition("_")[2][:24]
+
+
+def read_expiry(entry: Hint) -> Listed | RequestExpiry | IndexExpiry | ErasureExpiry | None:
     """What an entry of the `expiry` index stands for. None if a later release wrote it."""
     match loads(entry.member.encode()):
         case ["request", tenant, call_id, agent, owner, to, *_]:
             return RequestExpiry(tenant, call_id, agent, owner, to)
+        case ["listed", name, tenant, member, agent, user, *_]:
+            return Listed(name, tenant, member, agent, user)
         case ["quota" | "cancel", index, *_]:
             return IndexExpiry(index)
         case ["erase", tenant, name, *_]:

@@ -15,14 +15,15 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from rejoinder.engine import CheckpointUnreadable
 
 from ..settings import Settings
 from ..stores import Hint, Store
-from . import fields, indexes
-from .indexes import RequestExpiry
-from .reader import Batch
+from . import fields, indexes, lists
+from .indexes import Listed, RequestExpiry
+from .reader import Batch, Ledger
 from .records import Response
 
 Needed = Callable[[], Awaitable[bool]]
@@ -43,8 +44,8 @@ async def remove(store: Store, entries: Iterable[Hint]) -> None:
     others = [index for index in members if index != fields.EXPIRY]
     # An entry of EXPIRY is what finds the others after an interruption, so it goes after them. A
     # slow writer may add them all again in between, and so the others go once more after it.
-    for index in [*others, fields.EXPIRY, *others] if fields.EXPIRY in members else others:
-        await store.unhint(index, list(members[index]))
+    for group in (others, [fields.EXPIRY], others) if fields.EXPIRY in members else (others,):
+        await asyncio.gather(*(store.unhint(index, list(members[index])) for index in group))
 
 
 class Janitor:
@@ -52,6 +53,7 @@ class Janitor:
         self._store, self._grace = store, grace(settings)
         self._final: list[Hint] = []
         self._doubtful: list[RequestExpiry] = []
+        self._refused: list[Hint] = []
 
     def discard(self, entries: Iterable[Hint]) -> None:
         """Remove entries with the next batch. Only for what a commit has ended for good."""
@@ -61,9 +63,17 @@ class Janitor:
         """The same for the entries of a request that may yet become pending again."""
         self._doubtful.append(request)
 
+    def doubt(self, entries: Iterable[Hint]) -> None:
+        """These came with a write that was refused. Have those of the lists looked at soon."""
+        expiries = (entry for entry in entries if entry.index == fields.EXPIRY)
+        self._refused += [e for e in expiries if isinstance(indexes.read_expiry(e), Listed)]
+
     def after_turn(self, response: Response, parent: Response, settled: Collection[str]) -> None:
         """Discard the entries of the requests that were pending before a turn, and are not now."""
-        final = set(settled)
+        final, list_name = set(settled), lists.list_of(parent)
+        carried = list_name == fields.FAILED and response.carries
+        if list_name and response.first_child and not carried:
+            self.discard(lists.run(list_name, parent).entries())
         for request in parent.waiting if response.first_child else ():
             if request.tracked and not response.request(request.id):
                 entries = indexes.request(parent, request, 0)
@@ -80,6 +90,22 @@ class Janitor:
         if doubtful := self._doubtful[:]:
             await self._drop_doubtful(doubtful)
             del self._doubtful[: len(doubtful)]
+        if refused := self._refused[:]:
+            await self.postpone(refused, self._store.now() + self._grace)
+            del self._refused[: len(refused)]
+
+    async def unlist(self, listed: Listed) -> bool:
+        """Take something out of its list, if it no longer belongs there. False if it stays."""
+        store, (name, tenant, member, _, _) = self._store, listed
+        needed = partial(lists.is_needed, Ledger(store), name, tenant, member)
+        if await needed():
+            return False
+        at = await store.score(fields.listing(name, tenant), member)
+        await remove(store, listed.entries())
+        if await needed():
+            await store.hint(listed.entries(at or store.now(), store.now()))
+            return False
+        return True
 
     async def _drop_doubtful(self, requests: Sequence[RequestExpiry]) -> None:
         async def pending() -> list[list[Hint] | None]:

@@ -21,7 +21,7 @@ from typing import Any
 
 from ..settings import Settings
 from ..stores import Append, Expect, Hint, LogEntry, Store, StoreUnavailable, Write
-from . import fields, ids, indexes, writes
+from . import fields, ids, indexes, lists, writes
 from .forms import dump
 from .janitor import Janitor, grace, remove
 from .reader import Unfinished
@@ -197,6 +197,9 @@ class Fence:
         if release or now - self._indexed_at > settings.lease_seconds / 4:
             write.hints, self._indexed_at = self._entries(until, queued=release), now
             write.keep_until = now + settings.lease_seconds + settings.retention_seconds
+        if not self.admitted and response.store:
+            running = lists.run(fields.RUNNING, response).entries(response.listed_at, until)
+            write.hints = [*write.hints, *running]
         await self._apply(write, self._watches)
         self._lease, self._stored = lease, stored
         return size
@@ -210,7 +213,8 @@ class Fence:
             write.delete = [*write.delete, fields.LEASE + own, fields.CANCEL + own, *commits]
         await self._apply(write, {}, index_again=end.lists_again)
         if was_admitted:
-            self._leases.janitor.discard(self._entries(0))
+            running = lists.run(fields.RUNNING, self._response).entries()
+            self._leases.janitor.discard([*self._entries(0), *running])
 
     def _entries(self, until: float, *, queued: bool = False) -> list[Hint]:
         """What says in the indexes that this turn runs."""
@@ -228,6 +232,7 @@ class Fence:
         store, began = self._store, self._store.now()
         if self._admission is not None:
             await self._admit(write, self._admission)
+            index_again |= self._response.claim is not None  # an earlier copy had the same id
         else:
             await self._renew(write, watches)
         # The janitor may have removed an entry that was old, or long ahead of its commit.
@@ -239,11 +244,12 @@ class Fence:
 
     async def _admit(self, write: Write, admission: Write) -> None:
         store, response = self._store, self._response
-        write.expect = admission.expect
+        write.expect, write.hints = admission.expect, [*admission.hints, *write.hints]
         write.put = {**admission.put, **write.put}
         for name in write.delete:
             write.put.pop(name, None)
         if not await store.write(response.key, write):
+            self._leases.janitor.doubt(write.hints)
             # If a reply was lost, the write may have been applied, and another replica have taken
             # the turn since. Planning again would then make two of it, unless its key finds it.
             [found] = await store.read(response.key, [fields.RESPONSE + response.id.own])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import AsyncIterator, Sequence
 from heapq import merge
 
@@ -15,30 +16,38 @@ _BATCH = 100
 
 
 async def batches(
-    store: Store, indexes: Sequence[str], after: Cursor | None, *, descending: bool
+    store: Store,
+    indexes: Sequence[str],
+    after: Cursor | None,
+    *,
+    descending: bool,
+    first: int = _BATCH,
 ) -> AsyncIterator[list[Hint]]:
+    """`first` is the size of the first batch, which is often the only one that is read."""
+    size = first
     while True:
-        pages = [await _page(store, index, after, descending) for index in indexes]
-        batch = list(merge(*pages, key=_cursor, reverse=descending))[:_BATCH]
+        pages = [await _page(store, index, after, descending, size) for index in indexes]
+        batch = list(merge(*pages, key=_cursor, reverse=descending))[:size]
         if not batch:
             return
         yield batch
-        after = _cursor(batch[-1])
+        if len(batch) < size:
+            return
+        after, size = _cursor(batch[-1]), _BATCH
 
 
 def _cursor(entry: Hint) -> Cursor:
     return entry.score, entry.member
 
 
-async def _page(store: Store, index: str, after: Cursor | None, descending: bool) -> list[Hint]:
-    """At least a batch of an index's entries past the cursor, if it has so many."""
-    low, high, size = -math.inf, math.inf, _BATCH
+async def _page(
+    store: Store, index: str, after: Cursor | None, descending: bool, size: int
+) -> list[Hint]:
+    """At least `size` of an index's entries past the cursor, if it has so many."""
+    low, high = -math.inf, math.inf
     if after is not None:
         low, high = (low, after[0]) if descending else (after[0], high)
         size += await store.count(index, after[0], after[0])  # some of these come before it
-    if not descending:
-        entries = await store.hinted(index, low, high, limit=size)
-        return [entry for entry in entries if after is None or _cursor(entry) > after]
-    offset = max(0, await store.count(index, low, high) - size)
-    entries = await store.hinted(index, low, high, limit=size, offset=offset)
-    return [entry for entry in reversed(entries) if after is None or _cursor(entry) < after]
+    entries = await store.hinted(index, low, high, limit=size, descending=descending)
+    is_past = operator.lt if descending else operator.gt
+    return [entry for entry in entries if after is None or is_past(_cursor(entry), after)]

@@ -58,7 +58,8 @@ class StoredConversation:
 
     key: Key
     value: Conversation
-    stored: bytes
+    stored: bytes | None
+    """None if it is adopted, and has not been stored as a conversation yet."""
     deletions: Deletions
 
 
@@ -209,6 +210,12 @@ class Ledger:
             return None
         return StoredConversation(key, load(Conversation, data), data, Deletions.load(deletions))
 
+    async def is_conversation(self, key: Key) -> bool:
+        """Whether a record has anything that could be listed as a chat."""
+        if any(await self._store.read(key, [fields.CONVERSATION, fields.LATEST])):
+            return True
+        return bool(await self._store.fields(key, fields.RESPONSE))
+
     async def response_ids(self, key: Key) -> list[Id]:
         names = await self._store.fields(key, fields.RESPONSE)
         return [Id(key.name, name.removeprefix(fields.RESPONSE)) for name in names]
@@ -241,6 +248,11 @@ class Ledger:
 
     async def is_running(self, tenant: str, id: Id) -> bool:
         return await self.field(Key(tenant, id.conversation), fields.LEASE + id.own) is not None
+
+    async def has_begun(self, response: Response) -> bool:
+        """Whether a running response has left the queue."""
+        lease = await self.field(response.key, fields.LEASE + response.id.own)
+        return lease is None or bool(load(Lease, lease).cursor["begun"])
 
     async def unfinished(
         self, tenant: str, id: Id, *, or_damaged: bool = False

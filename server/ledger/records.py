@@ -58,6 +58,8 @@ class Response(Form):
     """With `reader`, the caller in the chat, for whom its requests are rendered."""
     by: list[Any] | None = None
     """The stored form of `from_outside` and `made_by`: `[user]`, or `[]` if nobody made it."""
+    resumed: bool = False
+    """Its maker resumed a failure from beside the chat, and answered nothing."""
 
     # What its request asked for.
     options: dict[str, Any] = field(default_factory=dict)
@@ -85,6 +87,8 @@ class Response(Form):
     """The broken calls that it ended for good."""
 
     # What came of it.
+    since: float | None = None
+    """When it got its status, if it is running, waiting or failed."""
     completed_at: int | None = None
     output: list[OutputItem] = field(default_factory=list)
     repeated: int = 0
@@ -186,6 +190,16 @@ class Response(Form):
         return self.by == [user]
 
     @property
+    def maker(self) -> str | None:
+        """The user whose request made it."""
+        return self.by[0] if self.by else self.reader
+
+    @property
+    def listed_at(self) -> float:
+        """Version 0.1.0 stores no `since`."""
+        return self.since or self.completed_at or self.created_at
+
+    @property
     def audience(self) -> Caller:
         return Caller(self.tenant, self.reader, frozenset(self.roles))
 
@@ -230,6 +244,8 @@ class Successor(Form):
     settles: list[str] = field(default_factory=list)
     """The requests that it answered, withdrew or timed out."""
     outside: bool = False
+    unanswered: dict[str, str] = field(default_factory=dict)
+    """Of those that it settles, the ones that were `withdrawn` or `timed_out`."""
 
 
 @dataclass(slots=True)
@@ -247,6 +263,8 @@ class Conversation(Form):
     """The ids of deleted items."""
     hidden: list[int] = field(default_factory=list)
     """The positions of their messages in the transcript. Version 0.1.0 knows only these."""
+    adopted: bool = False
+    """It began as a chain of responses, so its head is wherever its client last spoke."""
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..settings import Settings
 from ..stores import Append, Expect, Key, LogEntry, Store, Write
-from . import fields, indexes
+from . import fields, indexes, lists
 from .forms import dump
 from .items import Item
 from .reader import Link, StoredConversation
@@ -32,6 +32,7 @@ def admission(
     conversation: StoredConversation | None,
     *,
     sole: bool,
+    retention: float,
     reserved: bool,
 ) -> Write:
     """Admits a turn, if all that it was planned from still holds.
@@ -47,7 +48,7 @@ def admission(
     if reserved:
         expect[fields.RESERVED] = Expect.PRESENT
     if conversation is not None:
-        expect[fields.CONVERSATION] = conversation.stored
+        expect[fields.CONVERSATION] = guard(conversation.stored)
         expect[fields.DELETIONS] = guard(conversation.deletions.stored)
         put[fields.CONVERSATION] = dump(replace(conversation.value, head=own, added=[]))
     if parent is not None:
@@ -69,7 +70,20 @@ def admission(
     expect[fields.RESPONSE + own] = Expect.ABSENT
     if response.claim is not None:
         expect[fields.DELETED + own] = Expect.ABSENT
-    return Write(expect, put)
+    if not response.store:
+        return Write(expect, put)
+    if not response.from_outside:
+        put[fields.LATEST] = here = seal(response.id.own)
+        if response.parent is None:
+            put[fields.FIRST] = here
+    if parent is not None and parent.response.agent != response.agent:
+        put[fields.AGENT + response.agent] = fields.FLAG
+    now = response.listed_at
+    entries = lists.chat(response.key, response.agent, response.owner).entries(now, now + retention)
+    if parent is not None and successor.settles:
+        for decision in lists.decisions(response, parent.response, successor):
+            entries += decision.entries(now, now + retention)
+    return Write(expect, put, hints=entries)
 
 
 @dataclass(slots=True)
@@ -113,6 +127,10 @@ def ending(end: Ending, settings: Settings, now: float) -> Write:
         if any(request.waits_for_ever for request in response.waiting):
             # It times out instead of expiring, and the record outlives that as any deadline.
             response.lapses_at, write.keep_until = expires, expires + settings.retention_seconds
+    list_name = lists.list_of(response)
+    response.since = now if list_name else None
+    if list_name:
+        write.hints = [*write.hints, *lists.run(list_name, response).entries(now, expires)]
     if end.said is not None:
         put[f"{response.branch}:{end.said}"] = seal(own)
     put[fields.RESPONSE + own] = response.dump()
@@ -162,15 +180,20 @@ async def save_conversation(
     conversation: Conversation,
     was: StoredConversation | None,
     deletions: Deletions | None = None,
+    agent: str | None = None,
 ) -> bool:
-    """False if it has changed since it `was` read."""
+    """False if it has changed since it `was` read. `agent` is that of its last turn."""
     put, now = {fields.CONVERSATION: dump(conversation)}, store.now()
     expect = {
         fields.CONVERSATION: guard(was.stored if was else None),
         fields.DELETIONS: guard(was.deletions.stored if was else None),
     }
-    write = Write(expect, put, keep_until=now + settings.retention_seconds)
+    if was is not None and was.stored is None:  # or it could bring back a chat that was deleted
+        expect[f"{fields.RESPONSE}{conversation.head}"] = Expect.PRESENT
+    expires = now + settings.retention_seconds
+    listed = lists.chat(key, agent, conversation.owner).entries(now, expires)
+    write = Write(expect, put, keep_until=expires, hints=listed)
     if deletions is not None:
         put[fields.DELETIONS] = deletions.dump()
-        write.hints = [indexes.erasure(key, now)]
+        write.hints = [*listed, indexes.erasure(key, now)]
     return await store.write(key, write)

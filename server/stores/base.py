@@ -136,9 +136,19 @@ class Store(ABC):
 
     @abstractmethod
     async def hinted(
-        self, index: str, low: float, high: float, *, limit: int, offset: int = 0
+        self,
+        index: str,
+        low: float,
+        high: float,
+        *,
+        limit: int,
+        offset: int = 0,
+        descending: bool = False,
     ) -> list[Hint]:
-        """Members with `low <= score <= high`, by score and then by member."""
+        """Members with `low <= score <= high`, by score and then by member, from either end."""
+
+    @abstractmethod
+    async def score(self, index: str, member: str) -> float | None: ...
 
     @abstractmethod
     async def count(self, index: str, low: float, high: float) -> int: ...

@@ -214,6 +214,7 @@ async def _withdraw_unreadable(
     base = Base(parent, deletions=place.at.deletions)
     turn = Turn(replica, response, new_run(replica, response, workflow, base, request.caller), base)
     turn.recorder.settled.append(place.withdraw)
+    turn.recorder.unanswered[place.withdraw] = "withdrawn"
     others = [each for each in parent.waiting if each.id != place.withdraw]
     return await _launch(request, place, turn, None, Failed(base.checkpoint, others, damage))
 
@@ -236,6 +237,7 @@ async def _launch(
         request.caller.user,
         turn.recorder.settled,
         place.outside,
+        turn.recorder.unanswered,
     )
     admission = writes.admission(
         response,
@@ -244,6 +246,7 @@ async def _launch(
         place.at,
         place.conversation,
         sole=place.resumes,
+        retention=settings.retention_seconds,
         reserved=reserved,
     )
     if request.stream and response.logged:

@@ -35,7 +35,7 @@ class Conversations:
 
     async def create(self, metadata: dict[str, str], items: list[Item]) -> StoredConversation:
         empty = Conversation(int(self._replica.store.now()), self._caller.user, metadata)
-        new = StoredConversation(Key(self._caller.tenant, ids.mint()), empty, b"", NO_DELETIONS)
+        new = StoredConversation(Key(self._caller.tenant, ids.mint()), empty, None, NO_DELETIONS)
         new.value = await self._with_items(new, items)
         await self._save(new.key, new.value, None, None)
         return new
@@ -90,7 +90,9 @@ class Conversations:
                 "More items wait for the next turn than one request may hold. Run a turn first."
             )
             raise ApiError("request_too_large", message, param="items")
-        return await writes.save_conversation(store, settings, key, new, old, deletions)
+        head = await Listing(self._replica, old).head() if old else None
+        agent = head.response.agent if head else None
+        return await writes.save_conversation(store, settings, key, new, old, deletions, agent)
 
     async def _with_items(self, old: StoredConversation, items: list[Item]) -> Conversation:
         added = list(old.value.added)
@@ -121,7 +123,7 @@ class Conversations:
         if response.running:
             raise refusals.locked(response)
         position = _position_of(item, neighbours, await self._new_messages(response, old))
-        if position is not None:
+        if position is not None and not new.adopted:  # whose head may move to another branch
             new.hidden = [*new.hidden, position]
         deleted = DeletedItem(item_id, response.id.own, response.line, response.depth, position)
         return new, replace(old.deletions, items=[*old.deletions.items, deleted])

@@ -195,7 +195,7 @@ def a_request_got_here_first(facts: Facts) -> Decision | None:
         case Same(response):
             return Join(response)
         case Rival(link):
-            return Refuse(refusals.already_continued(link))
+            return Refuse(refusals.already_continued(link, facts.place.input.answers))
         case Busy(running):
             return Refuse(refusals.in_progress(running, facts.request.caller))
         case Retry(place):

@@ -67,6 +67,7 @@ def draft_response(
         store=request.store,
         logged=request.stream or request.background,
         wire=request.wire,
+        since=now,
     )
     if parent is None:
         return response
@@ -78,6 +79,7 @@ def draft_response(
         response.branch = fields.branch(parent.id.own, place.sent())
     if place.outside:  # it is the chat's response, made on the chat's terms
         response.by = [] if place.cause in UNATTENDED else [caller.user]
+        response.resumed = place.cause is Cause.OPERATOR
         response.reader, response.roles = parent.reader, parent.roles
         response.options, response.store, response.previous = parent.options, True, parent.id.own
         response.logged &= response.visible_to(caller)

@@ -14,6 +14,7 @@ from rejoinder.engine.host import dump_message
 from ..errors import ApiError, quote, unknown_call
 from ..ledger import ids
 from ..ledger.items import REQUEST_INFO, Item
+from ..ledger.records import Successor
 from ..ledger.sealing import digest
 
 _MOST_CLUES = 16
@@ -100,6 +101,11 @@ def sent_digest(items: Iterable[Item]) -> str:
 
 NOTHING = sent_digest(())
 """The digest of an empty input."""
+
+
+def outcome_of(successor: Successor, call_id: str) -> str | None:
+    """How it settled a request. None where version 0.1.0 noted only that it sent no answer."""
+    return successor.unanswered.get(call_id, None if successor.sent == NOTHING else "answered")
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from ..ledger.leases import Conflict
 from ..ledger.records import Response
 from ..ledger.sealing import digest
 from .replica import Replica
-from .request import AfterResponse, InConversation, TurnRequest
+from .request import AfterResponse, InConversation, Resuming, TurnRequest
 
 
 class KeyReused(ApiError):
@@ -93,7 +93,7 @@ class IdempotencyKey:
 
 def _digest(request: TurnRequest) -> str:
     target = request.target
-    previous = target.id if isinstance(target, AfterResponse) else None
+    previous = target.id if isinstance(target, AfterResponse | Resuming) else None
     conversation = target.id if isinstance(target, InConversation) else None
     items = [[item.id, item.message and dump_message(item.message)] for item in request.items]
     return digest((request.model, previous, conversation), items, request.options, request.store)

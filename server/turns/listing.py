@@ -10,8 +10,9 @@ from rejoinder.engine.host import dumps
 
 from ..errors import ApiError, quote
 from ..ledger import ids
+from ..ledger.chats import Chats
 from ..ledger.items import Item, Json, from_listed
-from ..ledger.reader import Link, StoredConversation
+from ..ledger.reader import Link, Outdated, StoredConversation
 from ..ledger.records import Response
 from ..stores import Key
 from .refusals import no_conversation
@@ -21,7 +22,7 @@ from .replica import Replica
 async def find_conversation(replica: Replica, caller: Caller, given: str) -> StoredConversation:
     """Another user's conversation is one that does not exist."""
     name = ids.of_conversation(given)
-    found = await replica.ledger.conversation(Key(caller.tenant, name)) if name else None
+    found = await Chats(replica.store).conversation(Key(caller.tenant, name)) if name else None
     if found is None or caller.user not in (None, found.value.owner):
         raise no_conversation(given)
     return found
@@ -98,6 +99,8 @@ class Listing:
         if self._conversation.head is None:
             return None
         if (link := await self._link(self._conversation.head)) is None:
+            if self._conversation.adopted:
+                raise Outdated("The conversation's last response has just been deleted.")
             if await self._ledger.conversation(self._key) is None:  # deleted since it was read
                 raise no_conversation(f"conv_{self._key.name}")
             raise CheckpointUnreadable("The conversation's last response is missing.")

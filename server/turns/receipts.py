@@ -1,4 +1,4 @@
-"""An approver sees nothing of the conversation that their answer set going, only a receipt."""
+"""An approver or an operator sees nothing of the chat that they set going, only a receipt."""
 
 from __future__ import annotations
 
@@ -14,22 +14,36 @@ from .replica import Replica
 from .timeline import Wire, whole_stream
 from .turn import Turn
 
+# What a receipt says, and its error if the run then fails.
+_ANSWERED = (
+    "Your answer was recorded.",
+    "The answer was recorded, and then the run failed. Send it again.",
+)
+_RESUMED = "The run was resumed.", "The run was resumed, and failed again. Its trace has the cause."
+
 
 def as_seen_by(replica: Replica, caller: Caller, response: Response) -> Response:
     """The response itself, or its receipt. Whatever a wire sends goes through here."""
     if response.visible_to(caller):
         return response
-    output = [{"type": "message", "agent": response.agent, "text": "Your answer was recorded."}]
+    text, error = _RESUMED if response.resumed else _ANSWERED
+    output = [{"type": "message", "agent": response.agent, "text": text}]
     output += [
         as_call(request, mcp_approvals=replica.settings.mcp_approvals)
         for request in response.waiting
         if request.to is not None and request.answerable_by(caller)
     ]
+    receipt = without_content(response)
+    receipt.output, receipt.error = [] if response.running else output, response.error and error
+    return receipt
+
+
+def without_content(response: Response) -> Response:
     return replace(
         response,
         status="completed" if response.status == "incomplete" else response.status,
-        output=[] if response.running else output,
-        error=response.error and "The answer was recorded, and then the run failed. Send it again.",
+        output=[],
+        error=response.error and "The run failed. Its trace has the cause.",
         options={},
         usage=None,
         previous=None,

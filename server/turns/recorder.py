@@ -59,6 +59,8 @@ class Recorder:
         """What the client will be told, if the workflow has failed but the run is not yet over."""
         self.asked: list[str] = []
         self.settled: list[str] = []
+        self.unanswered: dict[str, str] = {}
+        """Of the settled requests, those that were withdrawn or timed out."""
         self.steps = 0
         self.answerer: tuple[str | None, list[str]] = response.reader, response.roles
         self._answers: list[dict[str, object]] = []
@@ -92,6 +94,8 @@ class Recorder:
                 )
             case AnswerEvent():
                 self.settled.append(event.request_id)
+                if event.outcome != "answered":
+                    self.unanswered[event.request_id] = event.outcome
                 who = (None, []) if event.outcome == "timed_out" else self.answerer
                 self.note(
                     "answer", event.path, event.address, event.request_id, event.outcome, *who

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from rejoinder.engine import Caller
 
 from ..errors import ApiError, quote
 from ..ledger.pending import PendingRequest
 from ..ledger.reader import Link
 from ..ledger.records import Response
+from .history import outcome_of
 
 
 def not_allowed(request: PendingRequest) -> ApiError:
@@ -37,14 +40,18 @@ def in_progress(running: Response, caller: Caller) -> ApiError:
     return ApiError("response_in_progress", message, response_id=id)
 
 
-def already_continued(link: Link) -> ApiError:
+def already_continued(link: Link, answering: Collection[str] = ()) -> ApiError:
+    """Its reason is how one of the requests that the caller is `answering` was settled."""
     assert link.successor is not None
+    settles = link.successor.settles
+    call_id = next((id for id in settles if id in answering), next(iter(settles), None))
     successor = link.response.id.sibling(link.successor.id).response
     return ApiError(
         "already_continued",
         "This pause holds a request that is answered only once, and has already been continued "
         f"by {successor}. Continue from there.",
         response_id=successor,
+        reason=call_id and outcome_of(link.successor, call_id),
     )
 
 

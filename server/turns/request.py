@@ -55,6 +55,13 @@ class Withdrawing:
 
 
 @dataclass(frozen=True, slots=True)
+class Resuming:
+    """Wherever this failed response can be resumed."""
+
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
 class Lapsed:
     """A response whose requests are past their deadline, provided that nothing has continued it."""
 
@@ -63,7 +70,7 @@ class Lapsed:
     """Requests that time out now although they have no deadline."""
 
 
-Target = ByHistory | InConversation | AfterResponse | Withdrawing | Lapsed
+Target = ByHistory | InConversation | AfterResponse | Withdrawing | Resuming | Lapsed
 
 
 @dataclass(slots=True)

@@ -41,7 +41,8 @@ def may_cancel(caller: Caller, response: Response) -> bool:
     return response.visible_to(caller)
 
 
-def _may_inspect(caller: Caller, response: Response) -> bool:
+def may_inspect(caller: Caller, response: Response) -> bool:
+    """An operator may trace and resume any response of the tenant, but not read it."""
     return response.store and (response.visible_to(caller) or is_operator(caller))
 
 
@@ -88,20 +89,21 @@ async def _may_clear_away(replica: Replica, caller: Caller, id: ids.Id) -> bool:
 
 
 async def trace(replica: Replica, caller: Caller, given: str) -> list[Json]:
-    response = (await find(replica, caller, given, _may_inspect)).response
+    response = (await find(replica, caller, given, may_inspect)).response
     if not is_operator(caller):
         message = "A trace is for a key with no user, or with the role operator."
         raise ApiError("not_allowed", message)
     events = render_trace(response, await replica.ledger.trace(response))
     if answers := [event for event in events if event.get("outcome") == "answered"]:
-        outputs, words = _answers_in(await replica.ledger.input_items(response))
+        answer_to = answer_in(await replica.ledger.input_items(response))
         for event in answers:
-            event["answer"] = outputs.get(event["call_id"], words)
+            event["answer"] = answer_to(event["call_id"])
     return events
 
 
-def _answers_in(listed: list[Json]) -> tuple[dict[str, Any], str]:
-    """What a response's input may have answered with: outputs by call id, and the user's words."""
+def answer_in(listed: list[Json]) -> Callable[[str], Any]:
+    """What a response's input answered a call with: its output, or else the user's words."""
     outputs = {i["call_id"]: i["output"] for i in listed if i["type"] == "function_call_output"}
     said = [item["content"] for item in listed if item.get("role") == "user"]
-    return outputs, "\n".join("".join(part.get("text", "") for part in parts) for parts in said)
+    words = "\n".join("".join(part.get("text", "") for part in parts) for parts in said)
+    return lambda call_id: outputs.get(call_id, words)

@@ -18,9 +18,11 @@ from .request import (
     Cause,
     InConversation,
     Lapsed,
+    Resuming,
     TurnRequest,
     Withdrawing,
 )
+from .resuming import place_to_resume
 
 
 async def locate(replica: Replica, request: TurnRequest) -> Place:
@@ -38,6 +40,8 @@ async def locate(replica: Replica, request: TurnRequest) -> Place:
             if place is None:
                 raise ApiError("not_found", f"No request {quote(call_id)} is pending.")
             return place
+        case Resuming(id):
+            return await place_to_resume(replica, request.caller, id)
         case Lapsed(id, time_out):
             if (link := await replica.ledger.link(request.caller.tenant, id)) is None:
                 raise ApiError("not_found", f"Response {id.response} has been deleted.")

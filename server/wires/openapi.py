@@ -120,6 +120,11 @@ def _paths() -> _Schema:
         "POST /responses", "createResponse", "Run a turn", or_stream, body=_ref("CreateResponse")
     )
     create["parameters"].append({"name": "Idempotency-Key", "in": "header", "schema": _ID})
+    filters = {"agent": _STRING, "user": _STRING}
+    summary = "List the unfinished and failed responses, for an operator"
+    status = _enum("queued", "in_progress", "waiting", "failed")
+    runs = _json(_page("ListedResponse"))
+    route("GET /responses", "listResponses", summary, runs, **paging, **filters, status=status)
     at = "/responses/{response_id}"
     route(
         f"GET {at}",
@@ -132,14 +137,25 @@ def _paths() -> _Schema:
     deleted = _json(_deleted("response.deleted"))
     route(f"DELETE {at}", "deleteResponse", "Delete a response", deleted)
     route(f"POST {at}/cancel", "cancelResponse", "Cancel a running response", response)
+    body = _record(stream=_BOOLEAN, background=_BOOLEAN)
+    resume = route(f"POST {at}/resume", "resumeResponse", "Resume a failure", or_stream, body=body)
+    resume["requestBody"]["required"] = False
     route(f"GET {at}/input_items", "listInputItems", "List a response's input", items, **paging)
     trace = _json(_record({"object": _enum("list"), "data": _list(_ref("TraceEvent"))}))
     route(f"GET {at}/trace", "getTrace", "List the run's inner events, for an operator", trace)
 
     body = _record(items=new_items, metadata=metadata)
     route("POST /conversations", "createConversation", "Begin one", conversation, body=body)
+    chats, summary = _json(_page("Conversation")), "List every chat, by its latest activity"
+    route("GET /conversations", "listConversations", summary, chats, **paging, **filters)
     at = "/conversations/{conversation_id}"
-    route(f"GET {at}", "getConversation", "Read a conversation", conversation)
+    route(
+        f"GET {at}",
+        "getConversation",
+        "Read a conversation",
+        conversation,
+        include=_enum("summary"),
+    )
     body = _record({"metadata": metadata})
     route(f"POST {at}", "updateConversation", "Replace its metadata", conversation, body=body)
     deleted = _json(_deleted("conversation.deleted"))
@@ -158,11 +174,13 @@ def _paths() -> _Schema:
     route(
         "GET /requests",
         "listRequests",
-        "List the once-only requests that this caller may answer",
+        "List the once-only requests that this caller may answer, or has settled",
         _json(_page("Request")),
         **paging,
         agent=_STRING,
         kind=_STRING,
+        status=_enum("open", "settled") | {"default": "open"},
+        q=_STRING | {"description": "Words that must all be in the request."},
     )
     deleted = _json(_deleted("request.deleted"))
     route("DELETE /requests/{call_id}", "withdrawRequest", "Withdraw a request", deleted)
@@ -310,6 +328,7 @@ def _reply_schemas() -> _Schema:
         **dict.fromkeys(("safety_identifier", "prompt_cache_key"), maybe_string),
     }
     successor = "The response in which an approver or a deadline continued this one."
+    unreadable = _STRING | {"description": "In a list: why this entry has no other fields."}
     kinds = ("message", "reasoning", "function_call", "function_call_output")
     error = {"message": _STRING, "type": _STRING, "param": maybe_string, "code": _enum(*CODES)}
     return {
@@ -332,9 +351,26 @@ def _reply_schemas() -> _Schema:
             output=_either(_STRING, _list(_OBJECT)),
         ),
         "Conversation": _record(
-            {"id": _STRING, "object": _enum("conversation"), "created_at": _INTEGER},
+            {"id": _STRING, "object": _enum("conversation")},
+            updated_at=_INTEGER,
+            created_at=_INTEGER,
             metadata=_ref("Metadata"),
+            **dict.fromkeys(("title", "agent", "user", "last_response_id"), maybe_string),
+            unreadable=unreadable,
         ),
+        "ListedResponse": _record(
+            {
+                "id": _STRING,
+                "object": _enum("response"),
+                "listed_as": _STRING,
+                "updated_at": _INTEGER,
+            },
+            agent=_STRING,
+            user=maybe_string,
+            repeatable=_BOOLEAN,
+            unreadable=unreadable,
+        )
+        | {"description": "It has the fields of a Response too, with no content for an operator."},
         "Model": _record(
             {"id": _STRING, "object": _enum("model"), "created": _INTEGER, "owned_by": _STRING},
             description=maybe_string,
@@ -351,8 +387,15 @@ def _reply_schemas() -> _Schema:
                 "created_at": _NUMBER,
                 "expires_at": _nullable(_NUMBER),
                 "response_id": maybe_string,
-            }
+                "asked_by": maybe_string,
+                "status": _enum("open", "settled"),
+            },
+            outcome=_enum("answered", "withdrawn"),
+            answer={"description": "As it was sent."},
+            settled_by=maybe_string,
+            settled_at=_INTEGER,
+            response_status=_STRING,
         ),
         "TraceEvent": _record({"type": _STRING, "at": _NUMBER}, path=_STRING, address=_STRING),
-        "Error": _record({"error": _record(error, response_id=_STRING)}),
+        "Error": _record({"error": _record(error, response_id=_STRING, reason=_STRING)}),
     }

@@ -91,6 +91,9 @@ class Data:
         if not scores:
             self.indexes.pop(index, None)
 
+    def score(self, index, member):
+        return self.indexes.get(index, {}).get(member)
+
     def hinted(self, index, low, high):
         scores = self.indexes.get(index, {})
         found = [(score, member) for member, score in scores.items() if low <= score <= high]
@@ -184,8 +187,12 @@ class MemoryStore(Store):
     async def unhint(self, index, members):
         await self._change(self.data.unhint, index, list(members))
 
-    async def hinted(self, index, low, high, *, limit, offset=0):
-        return (await self._ask(self.data.hinted, index, low, high))[offset : offset + limit]
+    async def hinted(self, index, low, high, *, limit, offset=0, descending=False):
+        entries = await self._ask(self.data.hinted, index, low, high)
+        return (entries[::-1] if descending else entries)[offset : offset + limit]
+
+    async def score(self, index, member):
+        return await self._ask(self.data.score, index, member)
 
     async def count(self, index, low, high):
         return len(await self._ask(self.data.hinted, index, low, high))

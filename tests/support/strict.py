@@ -406,7 +406,9 @@ def _check_reply(path: str, status: int, headers: Any, body: Json) -> None:
             _require(headers.get("retry-after"), "unavailable has retry-after", body)
     elif body.get("deleted") is True:
         _require(body.get("id") and body.get("object"), "a deletion names its object", body)
-    elif re.search(r"/responses(/[^/]+(/cancel)?)?$", path):
+    elif path.endswith(("/responses", "/conversations")) and body.get("object") == "list":
+        body = body | {"data": [entry for entry in body["data"] if "unreadable" not in entry]}
+    elif re.search(r"/responses(/[^/]+(/cancel|/resume)?)?$", path):
         check_response(body)
     elif re.search(r"/items/[^/]+$", path) and "object" not in body:
         check_item(body)

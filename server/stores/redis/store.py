@@ -163,14 +163,29 @@ class RedisStore(Store):
             await self._change("ZREM", index_key(index), *members)
 
     async def hinted(
-        self, index: str, low: float, high: float, *, limit: int, offset: int = 0
+        self,
+        index: str,
+        low: float,
+        high: float,
+        *,
+        limit: int,
+        offset: int = 0,
+        descending: bool = False,
     ) -> list[Hint]:
         key = index_key(index)
+        span: list[Argument] = (
+            [high, low, "BYSCORE", "REV"] if descending else [low, high, "BYSCORE"]
+        )
         reply = await self._client.call(
-            key, pack("ZRANGE", key, low, high, "BYSCORE", "LIMIT", offset, limit, "WITHSCORES")
+            key, pack("ZRANGE", key, *span, "LIMIT", offset, limit, "WITHSCORES")
         )
         scored = zip(reply[::2], reply[1::2], strict=True)
         return [Hint(index, decode(member), float(score)) for member, score in scored]
+
+    async def score(self, index: str, member: str) -> float | None:
+        key = index_key(index)
+        score = await self._client.call(key, pack("ZSCORE", key, member))
+        return None if score is None else float(score)
 
     async def count(self, index: str, low: float, high: float) -> int:
         key = index_key(index)

@@ -140,14 +140,27 @@ class SQLiteStore(Store):
             await self._change(lambda db: db.executemany(statement, rows).rowcount)
 
     async def hinted(
-        self, index: str, low: float, high: float, *, limit: int, offset: int = 0
+        self,
+        index: str,
+        low: float,
+        high: float,
+        *,
+        limit: int,
+        offset: int = 0,
+        descending: bool = False,
     ) -> list[Hint]:
+        order = "score DESC, member DESC" if descending else "score, member"
         rows = self._select(
             "SELECT member, score FROM hints WHERE name = ? AND score BETWEEN ? AND ? "
-            "ORDER BY score, member LIMIT ? OFFSET ?",
+            f"ORDER BY {order} LIMIT ? OFFSET ?",
             *(encode(index), low, high, limit, offset),
         )
         return [Hint(index, decode(member), score) for member, score in rows]
+
+    async def score(self, index: str, member: str) -> float | None:
+        query = "SELECT score FROM hints WHERE name = ? AND member = ?"
+        rows = self._select(query, encode(index), encode(member))
+        return float(rows[0][0]) if rows else None
 
     async def count(self, index: str, low: float, high: float) -> int:
         query = "SELECT count(*) FROM hints WHERE name = ? AND score BETWEEN ? AND ?"

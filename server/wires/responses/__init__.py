@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...http.endpoint import Handler
-from . import conversations, requests, responses
+from . import conversations, lists, requests, responses
 from .events import WIRE
 
 __all__ = ["ROUTES", "WIRE"]
@@ -12,12 +12,15 @@ _CONVERSATION = "/conversations/{conversation_id}"
 
 ROUTES: list[tuple[str, str, Handler]] = [
     ("POST", "/responses", responses.create),
+    ("GET", "/responses", lists.list_responses),
     ("GET", "/responses/{response_id}", responses.retrieve),
     ("DELETE", "/responses/{response_id}", responses.delete),
     ("POST", "/responses/{response_id}/cancel", responses.cancel),
+    ("POST", "/responses/{response_id}/resume", responses.resume),
     ("GET", "/responses/{response_id}/input_items", responses.input_items),
     ("GET", "/responses/{response_id}/trace", responses.trace),
     ("POST", "/conversations", conversations.create),
+    ("GET", "/conversations", lists.list_conversations),
     ("GET", _CONVERSATION, conversations.retrieve),
     ("POST", _CONVERSATION, conversations.update),
     ("DELETE", _CONVERSATION, conversations.delete),

@@ -15,21 +15,16 @@ from ...ledger.items import Item, Json
 from ...ledger.reader import StoredConversation
 from ...turns.conversations import Conversations
 from ...turns.listing import Listing, find_conversation, resolved
+from ...turns.lists import describe
 from .items import parse_items
+from .lists import render_chat, render_conversation
 from .options import parse_metadata
 
 _ID = "conversation_id"
 
 
 def _reply(conversation: StoredConversation) -> Reply:
-    return json_reply(
-        {
-            "id": f"conv_{conversation.key.name}",
-            "object": "conversation",
-            "created_at": conversation.value.created_at,
-            "metadata": conversation.value.metadata,
-        }
-    )
+    return json_reply(render_conversation(conversation))
 
 
 def _mine(context: RequestContext) -> Conversations:
@@ -58,7 +53,10 @@ async def create(context: RequestContext) -> Reply:
 
 
 async def retrieve(context: RequestContext) -> Reply:
-    return _reply(await _find(context))
+    conversation = await _find(context)
+    if context.request.query_params.get("include") == "summary":
+        return json_reply(render_chat(*await describe(context.replica, conversation)))
+    return _reply(conversation)
 
 
 async def update(context: RequestContext) -> Reply:

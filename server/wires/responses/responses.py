@@ -7,13 +7,17 @@ from functools import partial
 from starlette.responses import Response as Reply
 
 from ...errors import ApiError, quote
+from ...http.body import parse_json
 from ...http.endpoint import RequestContext, json_reply
+from ...http.fields import boolean, optional
 from ...http.paging import page_of, parse_page
 from ...http.replies import EventStream, serve_turn
 from ...ledger.reader import Link
 from ...ledger.records import Response
 from ...turns import follow, limits, listing, recovery, responses
 from ...turns.receipts import as_seen_by, events_for
+from ...turns.request import Cause, Resuming, TurnRequest
+from ...turns.resuming import next_response
 from .events import WIRE
 from .parse import parse_create
 from .render import render_response
@@ -45,8 +49,8 @@ async def retrieve(context: RequestContext) -> Reply:
     if context.request.query_params.get("stream", "").lower() in ("true", "1"):
         return await _stream(context, response)
     body = render_response(as_seen_by(replica, caller, await follow.so_far(replica, response)))
-    if link.successor is not None and link.successor.outside and response.visible_to(caller):
-        body["next_response_id"] = response.id.sibling(link.successor.id).response
+    if response.visible_to(caller) and (following := await next_response(replica.ledger, link)):
+        body["next_response_id"] = following
     return json_reply(body)
 
 
@@ -66,6 +70,17 @@ async def _stream(context: RequestContext, response: Response) -> Reply:
 async def cancel(context: RequestContext) -> Reply:
     link = await _find(context, responses.may_cancel)
     return _reply(await recovery.cancel(context.replica, link.response))
+
+
+async def resume(context: RequestContext) -> Reply:
+    def parse(data: bytes) -> TurnRequest:
+        body = parse_json(data, max_depth=context.replica.settings.max_depth) if data else {}
+        request = TurnRequest(Cause.OPERATOR, context.caller, Resuming(context.path("response_id")))
+        request.stream = bool(optional(boolean, body.get("stream"), "stream"))
+        request.background = bool(optional(boolean, body.get("background"), "background"))
+        return request
+
+    return await serve_turn(context, await context.parsed(parse), _reply)
 
 
 async def delete(context: RequestContext) -> Reply:

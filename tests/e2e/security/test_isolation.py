@@ -27,6 +27,8 @@ PUBLIC = {"/healthz", "/readyz", "/readiness"}
 WITHOUT_ID = {
     ("POST", "/responses"),
     ("POST", "/conversations"),
+    ("GET", "/conversations"),
+    ("GET", "/responses"),
     ("GET", "/requests"),
     ("GET", "/models"),
     ("GET", "/models/{model}"),
@@ -114,7 +116,23 @@ def test_anothers_id_in_a_path_is_an_unknown_one(site, tenant, victim, strangers
             assert refusal(reply) == (404, "not_found")
             assert seen(reply) == seen(send(stranger, method, path, victim.unknown, **query))
     assert records(site, tenant) == before
-    assert send(site.caller(tenant), method, path, victim.ids).status_code == 200
+    found = 400 if path.endswith("/resume") else 200  # it has not failed
+    assert send(site.caller(tenant), method, path, victim.ids).status_code == found
+
+
+@pytest.mark.parametrize(
+    ("path", "cursor"), [("/conversations", "conversation_id"), ("/responses", "response_id")]
+)
+def test_a_list_has_nothing_of_anothers(site, tenant, victim, strangers, path, cursor):
+    for stranger in strangers:
+        for query in ({}, {"user": "ann"}, {"agent": "question"}):
+            assert stranger.http.get(path, params=query).json().get("data", []) == []
+        known, unknown = (
+            stranger.http.get(path, params={"after": ids[cursor], "user": "ann"})
+            for ids in (victim.ids, victim.unknown)
+        )
+        assert seen(known) == seen(unknown)
+    assert [entry["id"] for entry in site.caller(tenant).get(path)["data"]] == [victim.ids[cursor]]
 
 
 def test_anothers_id_in_a_body_or_query_is_an_unknown_one(site, tenant, victim, strangers):

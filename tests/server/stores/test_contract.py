@@ -283,6 +283,9 @@ async def test_an_index_is_ordered_by_score_and_then_by_member(store):
     assert await store.hinted("i", -math.inf, math.inf, limit=9) == [c, a, b, d]
     assert await store.hinted("i", 2, late, limit=2, offset=1) == [b, d]
     assert await store.hinted("i", 2, late, limit=0) == []
+    assert await store.hinted("i", -math.inf, math.inf, limit=9, descending=True) == [d, b, a, c]
+    assert await store.hinted("i", 0, late, limit=1, offset=1, descending=True) == [b]
+    assert [await store.score("i", member) for member in "cdx"] == [-1, late, None]
     assert await store.count("i", -1, 2) == 3
     await store.unhint("i", ["a", "never there"])
     await store.unhint("i", [])
