@@ -19,6 +19,7 @@ from .answers.requests import Pending, Question, Request
 from .context import Context
 from .errors import (
     CheckpointUnreadable,
+    Decline,
     InvalidAnswer,
     InvalidInput,
     NotStorable,
@@ -44,9 +45,10 @@ from .runtime.events import (
     WaitEvent,
 )
 from .runtime.result import Result
-from .runtime.steps import Retry, step_key
+from .runtime.steps import Retry, in_thread, step_key
 from .values.caller import Caller
 from .values.messages import (
+    Citation,
     Declined,
     File,
     Image,
@@ -67,7 +69,9 @@ __all__ = [
     "Caller",
     "Checkpoint",
     "CheckpointUnreadable",
+    "Citation",
     "Context",
+    "Decline",
     "Declined",
     "DeltaEvent",
     "Event",
@@ -106,6 +110,7 @@ __all__ = [
     "WorkflowChanged",
     "WorkflowTool",
     "clip",
+    "in_thread",
     "read_messages",
     "read_yes_no",
     "step_key",

@@ -10,7 +10,19 @@ import inspect
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal, NoReturn, TypeVar, overload
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    NoReturn,
+    Protocol,
+    TypedDict,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
+
+from typing_extensions import TypeVar
 
 from .answers import answer_schema
 from .answers.requests import Question, Request, kind_of
@@ -19,9 +31,9 @@ from .errors import UsageError
 from .journal.tree import is_open, state_key, turn_of
 from .runtime import calls, speech
 from .runtime.asks import Ask, Asking, excluded
-from .runtime.events import UsageEvent
-from .runtime.frames import Definition, Frame
-from .runtime.promise import Promise
+from .runtime.events import NoteEvent, UsageEvent
+from .runtime.frames import Frame
+from .runtime.promise import Done, Promise
 from .runtime.races import Race
 from .runtime.speech import as_reply
 from .runtime.steps import Retry, Seconds, Step, running_step, seconds
@@ -32,12 +44,39 @@ from .values.usage import Usage
 from .values.waits import Signed, Winner
 
 T = TypeVar("T")
+T1 = TypeVar("T1")
+T2 = TypeVar("T2")
+T3 = TypeVar("T3")
+T4 = TypeVar("T4")
+Args = TypeVarTuple("Args")
+In = TypeVar("In", contravariant=True, default=Any)
+Out = TypeVar("Out", covariant=True, default=Any)
+Deps = TypeVar("Deps", covariant=True, default=Any)
 Call = Coroutine[Any, Any, T]
 Users = str | Iterable[str | None]
 Notify = Callable[[Any, str], object]
 
 
-class Context:
+class _How(TypedDict, total=False):
+    """The options of `ctx.ask` that do not change the type of its result."""
+
+    to: str | None
+    notify: Notify | None
+    timeout: Seconds | None
+    repeatable: bool
+    exclude: Users | None
+    waiting: str | None
+
+
+class Callee(Protocol[In, Out]):
+    """A `Workflow`, as `ctx.call` knows it."""
+
+    def _typed(self, value: In, /) -> Out: ...
+
+
+class Context(Generic[Deps]):
+    """`Context[Deps]` tells a type checker what `ctx.deps` is."""
+
     __slots__ = ("_frame",)
 
     def __init__(self, frame: Frame) -> None:
@@ -49,8 +88,8 @@ class Context:
     @overload
     def step(
         self,
-        fn: Callable[..., Awaitable[T]],
-        *args: Any,
+        fn: Callable[[*Args], Awaitable[T]],
+        *args: *Args,
         retry: int | Retry | None = None,
         timeout: Seconds | None = None,
         name: str | None = None,
@@ -58,16 +97,16 @@ class Context:
     @overload
     def step(
         self,
-        fn: Callable[..., T],
-        *args: Any,
+        fn: Callable[[*Args], T],
+        *args: *Args,
         retry: int | Retry | None = None,
         timeout: Seconds | None = None,
         name: str | None = None,
     ) -> Call[T]: ...
     def step(
         self,
-        fn: Callable[..., Any],
-        *args: Any,
+        fn: Callable[[*Args], Any],
+        *args: *Args,
         retry: int | Retry | None = None,
         timeout: Seconds | None = None,
         name: str | None = None,
@@ -82,8 +121,8 @@ class Context:
 
     def produce(
         self,
-        fn: Callable[..., Awaitable[Message]],
-        *args: Any,
+        fn: Callable[[Callable[[str], None], *Args], Awaitable[Message]],
+        *args: *Args,
         quiet: bool = False,
         retry: int | Retry | None = None,
         timeout: Seconds | None = None,
@@ -100,57 +139,40 @@ class Context:
 
     @overload
     def ask(
-        self,
-        request: Request[T],
-        *,
-        to: str | None = None,
-        notify: Notify | None = None,
-        timeout: Seconds | None = None,
-        repeatable: bool = False,
-        exclude: Users | None = None,
-        waiting: str | None = None,
-        signed: Literal[False] = False,
+        self, request: Request[T], *, signed: Literal[False] = False, **how: Unpack[_How]
     ) -> Call[T]: ...
     @overload
     def ask(
+        self, request: str, *, signed: Literal[False] = False, **how: Unpack[_How]
+    ) -> Call[str]: ...
+    @overload
+    def ask(
         self,
         request: str,
-        answer_type: Any = str,
+        answer_type: type[T],
         *,
-        to: str | None = None,
-        notify: Notify | None = None,
-        timeout: Seconds | None = None,
-        repeatable: bool = False,
-        exclude: Users | None = None,
-        waiting: str | None = None,
         signed: Literal[False] = False,
+        **how: Unpack[_How],
+    ) -> Call[T]: ...
+    @overload
+    def ask(
+        self, request: str, answer_type: Any, *, signed: Literal[False] = False, **how: Unpack[_How]
     ) -> Call[Any]: ...
     @overload
     def ask(
-        self,
-        request: Request[T],
-        *,
-        to: str | None = None,
-        notify: Notify | None = None,
-        timeout: Seconds | None = None,
-        repeatable: bool = False,
-        exclude: Users | None = None,
-        waiting: str | None = None,
-        signed: Literal[True],
+        self, request: Request[T], *, signed: Literal[True], **how: Unpack[_How]
     ) -> Call[Signed[T]]: ...
     @overload
     def ask(
-        self,
-        request: str,
-        answer_type: Any = str,
-        *,
-        to: str | None = None,
-        notify: Notify | None = None,
-        timeout: Seconds | None = None,
-        repeatable: bool = False,
-        exclude: Users | None = None,
-        waiting: str | None = None,
-        signed: Literal[True],
+        self, request: str, *, signed: Literal[True], **how: Unpack[_How]
+    ) -> Call[Signed[str]]: ...
+    @overload
+    def ask(
+        self, request: str, answer_type: type[T], *, signed: Literal[True], **how: Unpack[_How]
+    ) -> Call[Signed[T]]: ...
+    @overload
+    def ask(
+        self, request: str, answer_type: Any, *, signed: Literal[True], **how: Unpack[_How]
     ) -> Call[Signed[Any]]: ...
     def ask(
         self,
@@ -231,9 +253,27 @@ class Context:
         wait = WaitFor(self._frame.enter(), name, data_type, key, timeout)
         return Promise(self._track(wait.run()), "wait_for")
 
+    @overload
     def call(
         self,
-        child: Definition,
+        child: Callee[T, Out],
+        value: T = ...,
+        *,
+        on_request: Callable[[Any], Any] | None = None,
+        quiet: bool = False,
+    ) -> Call[Out]: ...
+    @overload  # Text and messages are converted to whichever of them the workflow takes.
+    def call(
+        self,
+        child: Callee[str, Out] | Callee[Message, Out] | Callee[list[Message], Out],
+        value: str | Message | list[Message],
+        *,
+        on_request: Callable[[Any], Any] | None = None,
+        quiet: bool = False,
+    ) -> Call[Out]: ...
+    def call(
+        self,
+        child: Any,
         value: Any = ...,
         *,
         on_request: Callable[[Any], Any] | None = None,
@@ -255,7 +295,29 @@ class Context:
         )
         return Promise(self._track(call.run()), "call")
 
-    def gather(self, *branches: Awaitable[Any], limit: int | None = None) -> Call[list[Any]]:
+    # The result is a list. As for `asyncio.gather`, only a tuple can give each place its type.
+    @overload
+    def gather(
+        self, a: Awaitable[T1], b: Awaitable[T2], /, *, limit: int | None = None
+    ) -> Call[tuple[T1, T2]]: ...
+    @overload
+    def gather(
+        self, a: Awaitable[T1], b: Awaitable[T2], c: Awaitable[T3], /, *, limit: int | None = None
+    ) -> Call[tuple[T1, T2, T3]]: ...
+    @overload
+    def gather(
+        self,
+        a: Awaitable[T1],
+        b: Awaitable[T2],
+        c: Awaitable[T3],
+        d: Awaitable[T4],
+        /,
+        *,
+        limit: int | None = None,
+    ) -> Call[tuple[T1, T2, T3, T4]]: ...
+    @overload
+    def gather(self, *branches: Awaitable[T], limit: int | None = None) -> Call[list[T]]: ...
+    def gather(self, *branches: Awaitable[Any], limit: int | None = None) -> Call[Any]:
         """Run `ctx` calls, or coroutines that make them, at once; results come in the order given.
 
         Every branch finishes or parks before the first failure, in that order, is raised. At most
@@ -301,10 +363,16 @@ class Context:
         return self._track(speech.say(scope, key, scope.recorded(key, "say"), as_reply(content)))
 
     def note(self, text: str) -> Call[None]:
-        """Report progress, outside the final answer and the transcript."""
-        scope = self._frame.enter()
+        """Report progress, outside the final answer and the transcript.
+
+        Inside a step it is sent at once, awaited or not, and again by each attempt.
+        """
         if not isinstance(text, str):
             raise TypeError(f"ctx.note takes text, not {type(text).__name__}.")
+        if (step := _step_of(self._frame)) is not None:
+            self._frame.run.emit_from_step(NoteEvent(self._frame.path, step.address, text))
+            return Done()
+        scope = self._frame.enter()
         key = scope.claim()
         return self._track(speech.note(scope, key, scope.recorded(key, "note"), text))
 
@@ -363,9 +431,10 @@ class Context:
         return self._frame.turn.caller
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> Deps:
         """The live objects given to `run` or to the server. They are never stored."""
-        return self._frame.run.deps
+        deps: Deps = self._frame.run.deps
+        return deps
 
     @property
     def address(self) -> str:

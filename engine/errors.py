@@ -54,6 +54,10 @@ class PublicError(Exception):
     """A failure whose text the client may read. The text of any other goes only to the log."""
 
 
+class Decline(PublicError):
+    """Uncaught, it ends the turn with its text as the reply, which the client gets as a refusal."""
+
+
 def clip(text: object, limit: int = 80) -> str:
     """Quote somebody else's text in a message: short, and on one line."""
     whole = text if isinstance(text, str) else repr(text)

@@ -10,12 +10,12 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mappin
 from dataclasses import dataclass
 from functools import cached_property
 from types import UnionType
-from typing import Annotated, Any, TypedDict, Unpack, get_origin, overload
+from typing import Annotated, Any, Generic, Protocol, TypedDict, Unpack, get_origin, overload
 
 from .answers.inputs import adapter, reader
 from .codec import Types, annotations_of
 from .codec.annotations import unresolved
-from .context import Context, Notify
+from .context import Context, In, Notify, Out
 from .diagram import Edge, mermaid
 from .errors import UsageError
 from .journal.checkpoint import Checkpoint, rows_of
@@ -30,7 +30,9 @@ from .runtime.turns import Input
 from .values.caller import Caller
 from .values.messages import Message
 
-Body = Callable[..., Awaitable[Any]]
+_WithInput = Callable[[Any, In], Awaitable[Out]]
+_WithoutInput = Callable[[Any], Awaitable[Out]]
+Body = _WithInput[In, Out] | _WithoutInput[Out]
 Allow = Iterable[Any] | Mapping[str, type]
 
 NO_INPUT: Any = object()
@@ -71,7 +73,7 @@ class WorkflowTool:
     timeout: Seconds | None
 
 
-class Workflow:
+class Workflow(Generic[In, Out]):
     """`async def fn(ctx, value)`, made durable. Most are made by `@workflow` or `Graph.build`.
 
     `allow` names types to store that no annotation declares. `parts` are sub-workflows that `fn`
@@ -83,7 +85,7 @@ class Workflow:
 
     def __init__(
         self,
-        fn: Body,
+        fn: Body[In, Out],
         *,
         name: str | None = None,
         version: int = 1,
@@ -103,7 +105,7 @@ class Workflow:
         self.description = (inspect.getdoc(fn) or "") if description is None else description
         self.parts = tuple(parts)
         self.edges = tuple(edges)
-        self._fn = fn
+        self._fn: Callable[..., Awaitable[Any]] = fn
         self._is_function = type(self) is Workflow
         """As a graph's node, it shares the graph's state."""
         self.input_name = _input_parameter(fn, self.name)
@@ -141,6 +143,10 @@ class Workflow:
 
     def _unresolved_input(self) -> set[str]:
         return unresolved(self._fn, self.input_name or "")
+
+    def _typed(self, value: In, /) -> Out:
+        """Never called. It lets a type checker match `ctx.call` with what this takes and gives."""
+        raise NotImplementedError
 
     def _types_within(self, outer: Types) -> Types:
         try:
@@ -228,8 +234,17 @@ def _admits_context(annotation: Any) -> bool:
     return bool(getattr(kind, "_is_protocol", False))
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: _WithInput[In, Out], /) -> Workflow[In, Out]: ...
+    @overload
+    def __call__(self, fn: _WithoutInput[Out], /) -> Workflow[Any, Out]: ...
+
+
 @overload
-def workflow(fn: Body, /) -> Workflow: ...
+def workflow(fn: _WithInput[In, Out], /) -> Workflow[In, Out]: ...
+@overload
+def workflow(fn: _WithoutInput[Out], /) -> Workflow[Any, Out]: ...
 @overload
 def workflow(
     *,
@@ -239,8 +254,8 @@ def workflow(
     allow: Allow = (),
     parts: Iterable[Workflow] = (),
     edges: Iterable[Edge] = (),
-) -> Callable[[Body], Workflow]: ...
-def workflow(fn: Body | None = None, /, **options: Any) -> Workflow | Callable[[Body], Workflow]:
+) -> _Decorator: ...
+def workflow(fn: Body | None = None, /, **options: Any) -> Any:
     """Make `async def fn(ctx, value)` a workflow. The options are those of `Workflow`."""
     return (lambda fn: Workflow(fn, **options)) if fn is None else Workflow(fn, **options)
 

@@ -57,6 +57,9 @@ class _Essence(Encoder):
     def _float(self, value: float) -> Json:
         return {"$": "float", "v": value.hex()}  # JSON libraries change how they spell floats.
 
+    def _ordinary(self, value: Any, depth: int) -> Json:
+        return None  # Stored fingerprints count these by their type's name.
+
     def _name(self, cls: type) -> str:
         if name := self.lookup.declared_name(generic_parts(cls)[0]):
             return name

@@ -26,6 +26,7 @@ from ..values.messages import (
 from .allowlist import Lookup, NotAllowed, Types
 from .classes import State, kind_of, put_together, take_apart
 from .envelope import Json
+from .ordinary import DICTS, dict_name, plain_scalar
 from .scalars import READERS, WRITERS
 
 MAX_DEPTH = 244
@@ -182,6 +183,8 @@ class Encoder(_Coder):
             return {"$": tag, "v": write(value)}
         kind = kind_of(cls)
         if kind is None:
+            if (ordinary := self._ordinary(value, depth)) is not None:
+                return ordinary
             raise ValueError(
                 "only plain values, pydantic models, dataclasses, enums and named tuples can be "
                 "stored. Convert it to one of those, or keep a live object in ctx.deps"
@@ -199,6 +202,13 @@ class Encoder(_Coder):
         state = self._state(value)
         tree = {"$": "object", "type": name, "v": self._entries(state.pop("fields"), depth + 2)}
         return tree | self._entries(state, depth + 1, ".<{}>") if state else tree
+
+    def _ordinary(self, value: Any, depth: int) -> Json:
+        """The stored form of a kind of dict, text or number that libraries return, or None."""
+        if (name := dict_name(value)) is not None:
+            return {"$": "dict", "kind": name, "v": self._pairs(value, depth + 3)}
+        plain = plain_scalar(value)
+        return None if plain is None else self.write(plain, depth)
 
     def _float(self, value: float) -> Json:
         return value if isfinite(value) else {"$": "float", "v": value.hex()}
@@ -283,7 +293,7 @@ class _Decoder(_Coder):
             if tag in _COLLECTIONS:
                 return _COLLECTIONS[tag](items)
             if tag == "dict" and all(type(pair) is list for pair in items):
-                return dict(items)
+                return DICTS[data.get("kind", "dict")](dict(items))
             if tag == "transcript" and all(type(item) is Message for item in items):
                 return Transcript(items)
         raise ValueError(f"the tag {clip(tag)} is unknown, or its payload is malformed")

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ..codec import Json, encode, fingerprint
-from ..errors import RequestWithdrawn, VersionMissing
+from ..errors import Decline, RequestWithdrawn, VersionMissing
 from ..journal.tree import Entry
 from .blame import blame, undo_failure
 from .events import CallEvent, Phase
@@ -219,7 +219,7 @@ async def run_all(strand: Strand, fork: Fork, jobs: Sequence[int]) -> list[Any]:
 
 def first_failure(strand: Strand, fork: Fork, failures: list[Exception]) -> Exception:
     """The failure that a fork raises. If it ends the turn, the others are undone with it."""
-    # A withdrawal ends a turn quietly, so it must not hide a real failure.
-    first = min(failures, key=lambda error: isinstance(error, RequestWithdrawn))
+    # A withdrawal or a refusal ends a turn for good, so it must not hide a real failure.
+    first = min(failures, key=lambda error: isinstance(error, RequestWithdrawn | Decline))
     others = [partial(undo_failure, error, strand) for error in failures if error is not first]
     return blame(first, strand, *others, *[wait.drop() for wait in fork.waits])

@@ -87,6 +87,10 @@ class Environment:
         self._stopped.append(error)
         return Halt() if self.scheduler.replaying else self.scheduler.halt(None)
 
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self._stopped) and self._stopped[0] is None
+
     def refuse(self, turn: Entry, error: Refusal) -> Halt:
         """End the run because this turn's records do not fit the code. Raise what it returns."""
         if not self.scheduler.over:

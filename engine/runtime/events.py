@@ -11,7 +11,7 @@ from typing import Literal
 
 from ..answers.requests import Pending
 from ..journal.tree import Outcome
-from ..values.messages import Message
+from ..values.messages import Citation, Message
 from ..values.usage import Usage
 from ..values.waits import Waiting
 from .result import Result, Status
@@ -46,6 +46,8 @@ class DeltaEvent(Event):
     author: str
     quiet: bool
     """It is shown as a note, outside the final answer."""
+    declined: bool = False
+    """It is the whole of a refusal."""
 
 
 @dataclass(slots=True)
@@ -60,6 +62,7 @@ class MessageEvent(Event):
     quiet: bool
     retried: bool = False
     """It was cut off, and is about to be said again from its start."""
+    citations: tuple[Citation, ...] = ()
 
 
 @dataclass(slots=True)

@@ -39,3 +39,21 @@ class Promise(Coroutine[Any, Any, T]):
         return self is other if inspect.isawaitable(other) else bool(self)
 
     __hash__ = object.__hash__
+
+
+class Done(Coroutine[Any, Any, None]):
+    """What a call returns that has already had its effect. A sync function need not await it."""
+
+    __slots__ = ()
+
+    def __await__(self) -> Generator[Any, Any, None]:
+        yield from ()
+
+    def send(self, value: Any) -> NoReturn:
+        raise StopIteration
+
+    def throw(self, error: Any, *more: Any) -> NoReturn:
+        raise error
+
+    def close(self) -> None:
+        pass

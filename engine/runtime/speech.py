@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..journal.tree import Entry
-from ..values.messages import Message
+from ..values.messages import Declined, File, Image, Message, split_citations
 from .events import DeltaEvent, MessageEvent, NoteEvent
 from .frames import Frame, Scope, begin
 from .steps import Step
@@ -37,10 +37,11 @@ class Speech:
     def end(self, message: Message, *, even_if_empty: bool) -> Message:
         """Finish with the whole message, and return it as it stands in the transcript."""
         frame, run = self.frame, self.frame.run
+        message, citations = split_citations(message)
         written, text = "".join(self.pieces), message.text if message.role == "assistant" else ""
         if not text.startswith(written):
             raise UsageError("The message that a step returns must begin with what it wrote.")
-        heard = bool(text) or even_if_empty or message.truncated
+        heard = bool(text) or even_if_empty or message.truncated or _has_files(message)
         said, author = heard and not self.quiet, message.author or frame.workflow.name
         if run.transcript.has(message):
             placed = replace(message, said=said)
@@ -48,8 +49,11 @@ class Speech:
             placed = run.transcript.add(message, author, said, frame.entry.address)
         if heard and run.emit:
             if rest := text[len(written) :]:
-                run.emit(DeltaEvent(frame.path, self.address, rest, author, self.quiet))
-            run.emit(MessageEvent(frame.path, self.address, placed, author, self.quiet))
+                declined = not written and any(type(part) is Declined for part in message.content)
+                run.emit(DeltaEvent(frame.path, self.address, rest, author, self.quiet, declined))
+            run.emit(
+                MessageEvent(frame.path, self.address, placed, author, self.quiet, False, citations)
+            )
         self.pieces = []
         return placed
 
@@ -58,6 +62,17 @@ class Speech:
         if self.pieces and frame.run.emit:
             frame.run.emit(MessageEvent(frame.path, self.address, None, name, self.quiet, retried))
         self.pieces = []
+
+    def keep_heard(self) -> None:
+        """The user stopped it. Their next message may well refer to what they have read of it."""
+        frame = self.frame
+        if self.pieces and not self.quiet:
+            heard = Message("assistant", "".join(self.pieces), truncated=True)
+            frame.run.transcript.add(heard, frame.workflow.name, True, frame.entry.address)
+
+
+def _has_files(message: Message) -> bool:
+    return message.role == "assistant" and any(type(p) in (Image, File) for p in message.content)
 
 
 def _keep(speech: Speech, message: Message, *, even_if_empty: bool) -> Any:
@@ -80,7 +95,12 @@ class Produce(Step):
         return True
 
     async def attempt(self) -> Message:
-        message = await self.bound(self.speech.write)()
+        try:
+            message = await self.bound(self.speech.write)()
+        except asyncio.CancelledError:
+            if self.scope.frame.run.is_cancelled:
+                self.speech.keep_heard()
+            raise
         if not isinstance(message, Message):
             raise TypeError(
                 f"Step {self.name} must return a Message, not {type(message).__name__}."

@@ -70,6 +70,14 @@ def step_key() -> str:
     return mint(step.seed, step.address, step.name, *step.scope.owner.displacements(step.key))
 
 
+async def in_thread(call: Callable[[], Any]) -> Any:
+    """From an async step, run a sync function as a sync step is run: one at a time for a step."""
+    step_key()  # raises outside a step
+    step = running_step.get()
+    assert step is not None
+    return await (await step.start_in_thread(call))
+
+
 def seconds(value: Seconds | None, what: str) -> float | None:
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if number is not None and (isinstance(number, str) or not 0 <= number < LONGEST_SECONDS):
@@ -81,6 +89,8 @@ class Step:
     """One effect. Subclasses change what an attempt does and how its result is recorded."""
 
     kind = "step"
+    _strand: Strand
+    """The strand of the attempt that is under way."""
 
     def __init__(
         self,
@@ -214,7 +224,10 @@ class Step:
         scope, strand.scope = strand.scope, None
         token = running_step.set(self)
         try:
-            attempt = self.attempt() if self.is_async() else await self._start_in_thread(strand)
+            self._strand = strand
+            attempt = (
+                self.attempt() if self.is_async() else await self.start_in_thread(self.bound())
+            )
             return await (attempt if self.timeout is None else self._within(self.timeout, attempt))
         except (asyncio.CancelledError, SystemExit) as error:
             if strand.over or is_cancelling():
@@ -242,10 +255,10 @@ class Step:
         attempt: Awaitable[Any] = self.bound()() if hidden else self.fn(*self.args)
         return attempt
 
-    async def _start_in_thread(self, strand: Strand) -> Awaitable[Any]:
+    async def start_in_thread(self, fn: Callable[[], Any]) -> Awaitable[Any]:
         """Wait for a thread. Only the awaitable that this returns runs against the timeout."""
-        run = self.scope.frame.run
-        call = partial(copy_context().run, _call_in_thread, self.bound())
+        run, strand = self.scope.frame.run, self._strand
+        call = partial(copy_context().run, _call_in_thread, fn)
         patience = None if self.timeout is None else max(self.timeout, _LEAST_PATIENCE)
         try:
             work = await run.threads.start(step_key(), call, patience, partial(run.commit, strand))

@@ -18,10 +18,10 @@ from typing import Any
 from ..answers import to_json_text
 from ..answers.inputs import as_messages
 from ..codec import encode
-from ..errors import CheckpointUnreadable, RequestWithdrawn, WorkflowChanged
+from ..errors import CheckpointUnreadable, Decline, RequestWithdrawn, WorkflowChanged
 from ..journal.tree import Entry, Record, is_open, turn_of
 from ..values.caller import Caller
-from ..values.messages import Message, dump_message, load_message
+from ..values.messages import Declined, Message, dump_message, load_message
 from .blame import undo_failure
 from .calls import invoke, report
 from .catalog import Catalog
@@ -243,6 +243,11 @@ class Turns:
             if notice := notice_of(error):
                 self.notices.append(notice)
             if isinstance(error, RequestWithdrawn):
+                return self._journal.remove(frame.entry)
+            if isinstance(error, Decline):
+                refusal = Message("assistant", [Declined(str(error))])
+                Speech(frame, frame.entry.address, quiet=False).end(refusal, even_if_empty=True)
+                self._run.outputs.append(refusal.text)
                 return self._journal.remove(frame.entry)
             undo_failure(error, strand)
             self._journal.amend(frame.entry, status="broken", seed=frame.turn.seed)

@@ -15,8 +15,21 @@ Role = Literal["user", "assistant", "system", "tool"]
 
 
 @dataclass(frozen=True, slots=True)
+class Citation:
+    """The source of `message.text[start:end]`: a web page, or a file at the model's provider."""
+
+    start: int
+    end: int
+    title: str = ""
+    url: str | None = None
+    file_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Text:
     text: str
+    citations: tuple[Citation, ...] = field(default=(), compare=False, repr=False)
+    """They reach the client when the text is said. The transcript does not keep them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +150,15 @@ def _parts(content: Iterable[Part | str]) -> tuple[Part, ...]:
     return tuple(parts)
 
 
+def split_citations(message: Message) -> tuple[Message, tuple[Citation, ...]]:
+    """A message as it would come back from the store, and the citations that it would lose."""
+    found = tuple(each for part in message.content if type(part) is Text for each in part.citations)
+    if not found:
+        return message, found
+    bare = (Text(part.text) if type(part) is Text else part for part in message.content)
+    return replace(message, content=tuple(bare)), found
+
+
 def emptied(message: Message) -> Message:
     """What is left of a deleted message. An agent's tool calls stay: results refer to them."""
     calls = [part for part in message.content if isinstance(part, ToolCall) and not part.client]
@@ -208,6 +230,11 @@ class Transcript(Sequence[Message]):
 
     def __repr__(self) -> str:
         return f"<Transcript of {self._length} messages>"
+
+    @property
+    def deleted(self) -> frozenset[int]:
+        """The positions of the messages that this view shows emptied."""
+        return frozenset()
 
     def holds(self, message: Message) -> bool:
         """Whether this very message is here, so that its position can stand for it."""
@@ -297,6 +324,10 @@ class RedactedTranscript(Transcript):
     def __iter__(self) -> Iterator[Message]:
         for at, message in enumerate(islice(self._whole, self._length)):
             yield self._whole.emptied_at(at) if at in self._hidden else message
+
+    @property
+    def deleted(self) -> frozenset[int]:
+        return self._hidden
 
     def has(self, message: Message) -> bool:
         return message.position < self._length and self._whole.has(message)

@@ -10,12 +10,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from rejoinder.engine import Context, Declined, Message, PublicError, ToolCall, Usage
+from rejoinder.engine import Context, Decline, Declined, Message, PublicError, ToolCall, Usage
 
 from ..models import Model, Prompt, Reply
 from ..models.faults import is_too_long
 from ..parts import tool_calls
-from ..refusal import Refused
 from ..tools.arguments import mended
 from .compaction import SMALLEST_BUDGET, plan, smaller_budget
 from .options import Declared
@@ -101,9 +100,9 @@ class Asker:
         try:
             given: Any = await guard(ctx, prompt, call_next)
         except PublicError as error:
-            if error in from_model or isinstance(error, Refused):
+            if error in from_model or isinstance(error, Decline):
                 raise
-            raise Refused(str(error)) from error
+            raise Decline(str(error)) from error
         if isinstance(given, Reply) and all(given.usage is not each for each in reported):
             ctx.report(given.usage or Usage())  # The guard asked a model of its own.
         message = given.message if isinstance(given, Reply) else given
@@ -114,7 +113,7 @@ class Asker:
             )
         message = Message("assistant", message) if isinstance(message, str) else message
         if any(isinstance(part, Declined) for part in message.content):
-            raise Refused(message.text)
+            raise Decline(message.text)
         return message
 
     def _mended(self, reply: Message, prompt: Prompt) -> Message:

@@ -6,16 +6,16 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from pydantic import TypeAdapter
+from typing_extensions import TypeVar
 
-from rejoinder.engine import Context, Declined, Message, PublicError, ToolCall, Workflow
+from rejoinder.engine import Context, Decline, Declined, Message, PublicError, ToolCall, Workflow
 
 from ..models import Model, Prompt
 from ..models.providers import as_model
 from ..parts import tool_calls
-from ..refusal import Refused
 from ..requests import ClientTool, ToolApproval
 from ..schemas import as_input, read_json, schema_of
 from ..scopes import Scope, scope
@@ -30,6 +30,10 @@ from .views import View, prompting
 if TYPE_CHECKING:
     from pydantic_ai.models import Model as PydanticModel
 
+    AnyModel = Model | PydanticModel | str
+
+Out = TypeVar("Out", covariant=True, default=Any)
+Instructions = str | Callable[[Context], str | Awaitable[str]]
 Prepare = Callable[[], Awaitable[tuple[Prompt, View | None]]]
 """Builds a prompt inside its step. It gives the view behind it too, if that may be summarised."""
 
@@ -38,7 +42,24 @@ _MOST_SUMMARIES = 8
 """In a row. Each at least halves the prompt."""
 
 
-class Agent(Workflow):
+class _Options(TypedDict, total=False):
+    """Those of `Agent`, for its overloads."""
+
+    instructions: Instructions
+    tools: Iterable[Offered]
+    description: str | None
+    settings: Mapping[str, Any] | None
+    history: int | None
+    context_tokens: int | None
+    around_model: AroundModel | None
+    around_tool: AroundTool | None
+    max_rounds: int
+    max_tool_errors: int
+    trust_client: bool
+    version: int
+
+
+class Agent(Workflow[Any, Out]):
     """A workflow in which each model call and each tool call is a step.
 
     It says its reply and returns the `Message`; with `output`, it returns a value of that type.
@@ -60,12 +81,29 @@ class Agent(Workflow):
         trust_client: Whether to take instructions, tools and tool outputs from a client.
     """
 
+    @overload
+    def __init__(
+        self: Agent[Message],
+        name: str,
+        model: AnyModel,
+        *,
+        output: None = None,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, name: str, model: AnyModel, *, output: type[Out], **options: Unpack[_Options]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Agent[Any], name: str, model: AnyModel, *, output: Any, **options: Unpack[_Options]
+    ) -> None: ...
     def __init__(
         self,
         name: str,
-        model: Model | PydanticModel | str,
+        model: AnyModel,
         *,
-        instructions: str | Callable[[Context], str | Awaitable[str]] = "",
+        instructions: Instructions = "",
         tools: Iterable[Offered] = (),
         output: Any = None,
         description: str | None = None,
@@ -184,7 +222,7 @@ class Agent(Workflow):
         async def ask(prompt: Prompt) -> Message:
             try:
                 return await self._asker.ask_once(ctx, prompt, silent)
-            except Refused as refusal:  # It is about old messages, and must not end this turn.
+            except Decline as refusal:  # It is about old messages, and must not end this turn.
                 return Message("assistant", [Declined(str(refusal))])
 
         settings = {k: v for k, v in self._settings.items() if k not in ("text", "tool_choice")}

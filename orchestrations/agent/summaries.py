@@ -68,4 +68,4 @@ def summary_part(message: Message) -> ToolCall | ToolResult | None:
 
 
 def deleted_before(transcript: Transcript, cut: int) -> int:
-    return sum(position < cut for position in getattr(transcript, "_hidden", ()))
+    return sum(position < cut for position in transcript.deleted)

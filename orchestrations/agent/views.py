@@ -73,6 +73,8 @@ class View:
         """Find the newest summary that is of use here, and leave out what it stands for."""
         texts: dict[str, str] = {}
         for message in messages:
+            if message.truncated and message.said and message.origin == self.scope.address:
+                continue  # This call was cancelled as it spoke, and now says it all afresh.
             if (part := summary_part(message)) is None:
                 yield message
             elif isinstance(part, ToolResult):

@@ -9,7 +9,7 @@ from typing import Any
 from rejoinder.engine import Image, clip
 
 from .draft import CallDraft, Draft, Json, Stop
-from .endpoint import read_usage
+from .endpoint import read_annotation, read_usage
 from .faults import Interrupted, stream_fault
 
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text")
@@ -74,6 +74,8 @@ class ChatStream:
                 self._read_part(part)
         for image in delta.get("images") or ():
             self._read_part(image)
+        for citation in filter(None, map(read_annotation, delta.get("annotations") or ())):
+            draft.cite(citation)
         if refusal := delta.get("refusal"):
             draft.refuse(refusal)
         pieces = delta.get("tool_calls") or ()

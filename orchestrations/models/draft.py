@@ -5,11 +5,11 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
-from rejoinder.engine import Declined, File, Image, Message, Part, Text, ToolCall, Usage
+from rejoinder.engine import Citation, Declined, File, Image, Message, Part, Text, ToolCall, Usage
 
 from . import ModelError, Reply
 from .faults import Interrupted
@@ -62,6 +62,7 @@ class Draft:
         self._refusal: list[str] = []
         self._opening: _Opening | None = _Opening()
         self._half = ""
+        self._citations: list[tuple[str, Citation]] = []
 
     def add(self, text: str) -> None:
         if self._opening is not None:
@@ -87,6 +88,20 @@ class Draft:
             self.add("\n\n")
             self._paragraphs.append(self._text.getvalue())
             self._text = io.StringIO(newline="")
+
+    def cite(self, citation: Citation, within: str = "") -> None:
+        """Its positions count from the start of `within`, which is a stretch of the text."""
+        self._citations.append((within, citation))
+        self.count(repr(citation))
+
+    def _placed_citations(self, text: str) -> tuple[Citation, ...]:
+        placed, searched, at = [], "", 0
+        for within, each in self._citations:
+            if within is not searched:
+                searched, at = within, max(text.find(within, at), at)
+            start, end = (min(at + max(n, 0), len(text)) for n in (each.start, each.end))
+            placed.append(replace(each, start=start, end=max(start, end)))
+        return tuple(dict.fromkeys(placed))
 
     def refuse(self, text: str) -> None:
         self._refusal.append(text)
@@ -119,6 +134,8 @@ class Draft:
         unsent = self._opening.rest() if self._opening else ""
         texts = [*self._paragraphs, self._text.getvalue() + unsent]
         parts: list[Part] = [*(Text(text) for text in texts if text), *self.files]
+        if self._citations and parts and isinstance(first := parts[0], Text):
+            parts[0] = Text(first.text, self._placed_citations("".join(texts)))
         if self._refusal or (self.stop is Stop.FILTER and not parts):
             parts.append(Declined("".join(self._refusal) or FILTERED))
             return Reply(Message("assistant", parts), self.usage)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from rejoinder.engine import Usage, clip
+from rejoinder.engine import Citation, Usage, clip
 
 from ..parts import tool_calls
 from . import Prompt, Reply
@@ -180,6 +180,17 @@ async def _drain(more: Callable[[], Awaitable[bytes]]) -> None:
 def present(**fields: Any) -> Json:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def read_annotation(annotation: Json) -> Citation | None:
+    """Chat Completions nests the fields under the type's name, and the Responses API does not."""
+    get = annotation.get(annotation.get("type", ""), annotation).get
+    url, file_id = (value if isinstance(value := get(n), str) else None for n in ("url", "file_id"))
+    if not url and not file_id:
+        return None
+    places = (get(name, get("index")) for name in ("start_index", "end_index"))
+    start, end = (place if isinstance(place, int) else 0 for place in places)
+    return Citation(start, end, str(get("title") or get("filename") or ""), url, file_id)
 
 
 def read_usage(usage: Json, spent: str, made: str) -> Usage:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mimetypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 from pydantic import TypeAdapter
@@ -15,7 +15,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import UsageBase
 
-from rejoinder.engine import File, Image, Message, ToolResult, Usage
+from rejoinder.engine import Citation, File, Image, Message, ToolResult, Usage
 
 from ..parts import attachments, tool_calls
 from . import ModelError, Prompt
@@ -201,6 +201,16 @@ def usage_of(used: UsageBase) -> Usage:
     )
 
 
+def _citations(text: ai.TextPart) -> Iterator[Citation]:
+    for cited in text.citations or ():
+        span = (cited.anchor.start, cited.anchor.end) if cited.anchor else (0, len(text.content))
+        for source in cited.sources:
+            if isinstance(source, ai.WebCitationSource):
+                yield Citation(*span, source.title or "", url=source.url)
+            else:
+                yield Citation(*span, source.title or "", file_id=source.document_id)
+
+
 def _finish(response: ai.ModelResponse, draft: Draft) -> None:
     if response.finish_reason == "error" or response.state != "complete":
         details = response.provider_details or response.state
@@ -208,6 +218,10 @@ def _finish(response: ai.ModelResponse, draft: Draft) -> None:
     for part in response.tool_calls:
         made = draft.begin_call(part.tool_call_id, part.tool_name, part.args)
         made.memo["call"] = _CALL.dump_python(part, mode="json", include=_CALL_FIELDS)
+    for text in response.parts:
+        if isinstance(text, ai.TextPart):
+            for citation in _citations(text):
+                draft.cite(citation, text.content)
     for file in response.files:
         name = f"file{mimetypes.guess_extension(file.media_type) or ''}"
         uri = file.data_uri

@@ -7,7 +7,7 @@ import json
 from rejoinder.engine import Image
 
 from .draft import Draft, Json, Stop
-from .endpoint import present, read_usage
+from .endpoint import present, read_annotation, read_usage
 from .faults import stream_fault
 
 
@@ -19,7 +19,7 @@ class ResponsesStream:
         self._answer_only = answer_only
         self._streamed = False
         """Whether any of the present message has come as deltas."""
-        self._muted = False
+        self._muted = self._has_cited = False
         self._taken: set[str] = set()
         """The types of the items that have come in events of their own."""
         self._arguments: dict[str | None, list[str]] = {}
@@ -70,6 +70,8 @@ class ResponsesStream:
         for item in response.get("output") or ():
             if item.get("type") not in self._taken:
                 self._take(item)
+            elif item.get("type") == "message" and not self._has_cited:
+                self._cite(item)
         if usage := response.get("usage"):
             draft.usage = read_usage(usage, "input_tokens", "output_tokens")
         reason = (response.get("incomplete_details") or {}).get("reason")
@@ -98,9 +100,22 @@ class ResponsesStream:
                     self._take_message(item)
                 self._streamed = False
 
+    def _cite(self, item: Json) -> bool:
+        """Take a message's citations, and say whether it has any."""
+        found = [
+            (citation, part.get("text") or "")
+            for part in item.get("content") or ()
+            for citation in map(read_annotation, part.get("annotations") or ())
+            if citation is not None
+        ]
+        for citation, text in found:
+            self._draft.cite(citation, text)
+        return bool(found)
+
     def _take_message(self, item: Json) -> None:
         draft = self._draft
         draft.memo |= present(phase=item.get("phase"))
+        self._has_cited |= self._cite(item)
         if not self._streamed:
             draft.begin_paragraph()
             for part in item.get("content") or ():

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
 import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from types import SimpleNamespace, UnionType
 from typing import (
     Annotated,
@@ -25,7 +22,7 @@ from typing import (
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 
-from rejoinder.engine import Context, Workflow, WorkflowTool
+from rejoinder.engine import Context, Workflow, WorkflowTool, in_thread
 
 from ..models import ToolSpec
 from ..parts import TOOL_NAME, tool_name
@@ -36,24 +33,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 NeedsApproval = bool | Callable[[dict[str, Any]], Any]
 
-# A few slow tools would fill the loop's default pool, and hold up every other turn.
-_THREADS = ThreadPoolExecutor(max_workers=256, thread_name_prefix="rejoinder-tool")
-
 
 async def invoke(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's function from inside a step: on the loop if async, otherwise in a thread."""
     if inspect.iscoroutinefunction(fn):
         return await fn(*args, **kwargs)
-    call = functools.partial(copy_context().run, _in_thread, fn, args, kwargs)
-    result = await asyncio.get_running_loop().run_in_executor(_THREADS, call)
-    return await result if inspect.isawaitable(result) else result
-
-
-def _in_thread(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    try:
-        return fn(*args, **kwargs)
-    except StopIteration as error:  # A future that is given one never finishes.
-        raise RuntimeError("The function raised StopIteration.") from error
+    return await in_thread(functools.partial(fn, *args, **kwargs))
 
 
 class Tool(ABC):

@@ -14,6 +14,7 @@ from typing import Any
 
 from rejoinder.engine import (
     Context,
+    Decline,
     File,
     Image,
     Message,
@@ -29,7 +30,6 @@ from rejoinder.engine import (
 
 from ..models import ToolSpec
 from ..parts import abridged, attachments, tool_calls, tool_name
-from ..refusal import Refused
 from ..requests import ClientTool, Reviewer, Timeout, ToolApproval
 from ..schemas import as_input, as_text
 from ..scopes import scope
@@ -211,7 +211,7 @@ class Toolbox:
             try:
                 result = self._around(ctx, call, run_tool) if self._around else run_tool(call)
                 return self._result(call, await result)
-            except (UsageError, Refused):
+            except (UsageError, Decline):
                 raise
             except Exception as error:
                 return self._failure(call, error)
@@ -247,7 +247,7 @@ class Toolbox:
                 given = {"call": Message("assistant", [call]), "routed": route.arguments}
                 settled: Message = await ctx.call(self._hooked, given | {"name": name})
                 return settled
-        except (UsageError, Refused):
+        except (UsageError, Decline):
             raise
         except RequestWithdrawn:
             return self._result(call, "Declined: a request that the tool made was withdrawn.")

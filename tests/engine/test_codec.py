@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cached_property
@@ -167,7 +167,8 @@ def test_a_removed_enum_member_is_named():
 
 
 class Shouted(str):
-    pass
+    def __str__(self):
+        return self.upper()
 
 
 class Nameless(tzinfo):
@@ -176,7 +177,7 @@ class Nameless(tzinfo):
 
 @pytest.mark.parametrize(
     "value",
-    [object(), print, int, OrderedDict(), defaultdict(list), Shouted("a"), bytearray(), 1j],
+    [object(), print, int, defaultdict(lambda: 0), bytearray(), 1j],
     ids=lambda value: type(value).__name__,
 )
 def test_what_would_not_come_back_is_refused_with_its_path_and_type(value):
@@ -342,3 +343,19 @@ def test_a_stored_value_with_any_part_replaced_is_a_value_or_unreadable(data):
         node = node[key]
     node[key] = data.draw(trees)
     check_tree(holder[0])
+
+
+@pytest.mark.parametrize(
+    "value", [Counter("aab"), OrderedDict(b=1, a=2), defaultdict(list, a=[1]), defaultdict(None)]
+)
+def test_the_standard_kinds_of_dict_come_back_as_themselves(value):
+    assert repr(read(write({"in": [value]}))) == repr({"in": [value]})
+
+
+@pytest.mark.parametrize("plain", ["a", 7, 0.5, b"a"])
+def test_a_subclass_of_a_plain_type_comes_back_plain_unless_it_has_attributes(plain):
+    value = Shouted(plain) if plain == "a" else type("Sub", (type(plain),), {})(plain)
+    assert (back := read(write(value))) == plain and type(back) is type(plain)
+    value.unit = "kg"
+    with pytest.raises(NotStorable):
+        write(value)

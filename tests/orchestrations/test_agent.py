@@ -1,5 +1,7 @@
 """An agent's loop, its prompt, and what a client may add to it."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
@@ -8,6 +10,7 @@ from rejoinder.engine import DeltaEvent, Image, ToolCall, ToolResult, Transcript
 from rejoinder.orchestrations import Agent, ModelError
 from rejoinder.orchestrations.agent.views import View
 from rejoinder.orchestrations.scopes import Scope
+from rejoinder.testing import ScriptedModel
 from tests.engine.helpers import hosted
 
 from .helpers import answer, call, kinds, run, scripted, shown, steady, using
@@ -276,3 +279,22 @@ async def test_input_that_is_deleted_while_its_turn_waits_is_not_shown_again():
 async def test_json_is_found_after_reasoning_whose_opening_tag_was_in_the_prompt():
     agent = scripted("a", 'Let me see.</think>\n{"name": "Oslo", "people": 7}', output=City)
     assert (await run(agent, "Go")).outputs == [City(name="Oslo", people=7)]
+
+
+async def test_what_the_user_read_before_a_cancel_is_in_the_next_turn_but_not_in_a_resume():
+    stop = asyncio.Event()
+
+    class Stopped(ScriptedModel):
+        async def reply(self, prompt, write):
+            if not stop.is_set():
+                write("Take the train. ")
+                stop.set()
+                await asyncio.Event().wait()
+            return await super().reply(prompt, write)
+
+    agent = Agent("a", Stopped(lambda _: "Fine."))
+    cancelled = await agent.run("How?", cancel=stop)
+    await run(agent, "Book it.", after=cancelled)
+    assert shown(agent) == ["user: How?", "assistant: Take the train. ", "user: Book it."]
+    assert (await run(agent, after=cancelled)).outputs == ["Fine."]
+    assert shown(agent) == ["user: How?"]

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from rejoinder import Context, Message, PublicError, UsageError, tool, workflow
-from rejoinder.engine import DeltaEvent, Usage, UsageEvent
-from rejoinder.orchestrations import ModelError, Reply
+from rejoinder.engine import Decline, Declined, DeltaEvent, Usage, UsageEvent
+from rejoinder.orchestrations import ModelError, Reply, concurrent, sequential
 from rejoinder.testing import check_restores
 
 from .helpers import answer, call, output, run, scripted, shown, steady, using
@@ -118,3 +118,41 @@ async def test_an_audited_workflow_tool_may_pause():
     asking = call("quiz", text="Well?")
     agent = scripted("a", lambda p: output(p) or asking, tools=[quiz], around_tool=audit)
     assert (await check_restores(agent, "Go", answer=["Fine"])).outputs == ["Fine!"]
+
+
+async def raising(ctx, prompt, call_next):
+    if "forbidden" in prompt.messages[-1].text:
+        raise PublicError("Not that.")
+    return await call_next(prompt)
+
+
+async def returning(ctx, prompt, call_next):
+    reply, refusal = await call_next(prompt), Message("assistant", [Declined("Not that.")])
+    return Reply(refusal, reply.usage) if "forbidden" in prompt.messages[-1].text else reply
+
+
+@pytest.mark.parametrize("guard", [raising, returning])
+@pytest.mark.parametrize("typed", [None, list[int]])
+async def test_a_guards_refusal_ends_the_turn_as_its_reply_and_the_chat_goes_on(guard, typed):
+    first, second = scripted("a", lambda _: "[7]", output=typed, around_model=guard), steady("b")
+    line = sequential("line", [first, second])
+    refused = await check_restores(line, "Something forbidden")
+    assert (refused.status, refused.outputs, second.model.calls) == ("idle", ["Not that."], [])
+    assert refused.checkpoint.transcript[-1].content == (Declined("Not that."),)
+    assert (await run(line, "Something else", after=refused)).outputs == ["B"]
+
+
+async def test_a_refusal_hides_no_failure_beside_it():
+    team = concurrent(
+        "team", [steady("a", around_model=raising), scripted("b", ModelError("down"))]
+    )
+    assert isinstance((await team.run("Something forbidden")).error, ModelError)
+
+
+@each_kind
+async def test_an_audit_may_end_the_turn(payer):
+    async def audit(ctx, call, call_next):
+        raise Decline("No payments today.")
+
+    agent = using("a", call("pay", amount=5), tools=[payer], around_tool=audit)
+    assert (await run(agent, "Pay")).outputs == ["No payments today."]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
+from pydantic_ai import messages as ai
 from pydantic_ai.messages import ModelResponse, TextPart
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.function import FunctionModel
@@ -15,7 +16,17 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.google import GoogleProvider
 
 from rejoinder import Agent, Message
-from rejoinder.engine import DeltaEvent, File, Image, ToolCall, ToolResult, Usage, UsageEvent
+from rejoinder.engine import (
+    Citation,
+    DeltaEvent,
+    File,
+    Image,
+    MessageEvent,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UsageEvent,
+)
 from rejoinder.orchestrations import ModelError
 from tests.support.model_server import ModelServer, Say
 from tests.support.strict import checked_client
@@ -131,3 +142,13 @@ def test_without_the_library_one_line_says_what_to_install():
     code = "import sys, rejoinder; sys.modules['pydantic_ai'] = None; rejoinder.Agent('a', 'x:y')"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install 'rejoinder[pydantic-ai]'" in done.stderr.splitlines()[-1]
+
+
+async def test_a_providers_citations_and_files_are_kept():
+    source = ai.WebCitationSource("https://example.com", title="Tea")
+    cited = TextPart("seven cups", citations=[ai.Citation([source])])
+    table = ai.FilePart(ai.BinaryContent(b"a,b", media_type="text/csv"))
+    model = FunctionModel(lambda *_: ModelResponse([TextPart("We have "), cited, table]))
+    (said,) = [e async for e in Agent("a", model).stream("Tea?") if isinstance(e, MessageEvent)]
+    assert said.citations == (Citation(8, 18, "Tea", "https://example.com"),)
+    assert said.message.content[1] == File("data:text/csv;base64,YSxi", filename="file.csv")

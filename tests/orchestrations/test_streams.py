@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from rejoinder import Agent, Message
-from rejoinder.engine import Image, ToolCall, Usage
+from rejoinder.engine import Citation, Image, ToolCall, Usage
 from rejoinder.orchestrations import ModelError, OpenAIChat, OpenAIResponses
 from rejoinder.orchestrations.models import draft, events, remote
 from tests.support.model_server import ModelServer, Say, chunk
@@ -294,3 +294,24 @@ async def test_arguments_that_come_only_as_deltas_are_read():
     done = [{"type": "response.output_item.done", "item": item}, {"type": "response.completed"}]
     reply, _, _ = await ask(OpenAIResponses, [Say(events=[delta, *done])], HELLO)
     assert reply.message.content == (ToolCall("1", "a", A),)
+
+
+CITED = {"url": "https://example.com", "title": "Tea", "start_index": 0, "end_index": 5}
+
+
+async def test_citations_in_chat_completions_are_kept():
+    annotations = [{"type": "url_citation", "url_citation": CITED}, {"type": "unknown"}]
+    message = await chat(chunk(content="Seven cups."), chunk("stop", annotations=annotations))
+    assert message.content[0].citations == (Citation(0, 5, "Tea", "https://example.com"),)
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+async def test_a_citation_counts_from_the_start_of_the_whole_reply(streamed):
+    say = phases("Checking.", "Seven cups.", streamed=streamed)
+    file = {"type": "file_citation", "file_id": "file-1", "filename": "a.pdf", "index": 99}
+    final = say.events[-1]["response"]["output"][-1]["content"][0]
+    final["annotations"] = [{"type": "url_citation", **CITED}, file]
+    message = (await ask(OpenAIResponses, [say]))[0].message
+    page, document = message.content[0].citations
+    assert message.text[page.start : page.end] == "Seven"
+    assert document == Citation(22, 22, "a.pdf", file_id="file-1")

@@ -1,5 +1,6 @@
 """Function and workflow tools, and their approvals."""
 
+import asyncio
 import functools
 import itertools
 import json
@@ -11,7 +12,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from rejoinder import Context, InvalidAnswer, PublicError, WorkflowChanged, step_key, workflow
-from rejoinder.engine import File, Image, Message, ToolCall, ToolResult
+from rejoinder.engine import File, Image, Message, NoteEvent, ToolCall, ToolResult
 from rejoinder.orchestrations import tool
 
 from .helpers import answer, call, kinds, output, run, scripted, shown, steady, using
@@ -401,3 +402,38 @@ async def test_a_huge_result_is_stored_abridged_and_says_so():
     told = output(agent.model.calls[-1])
     assert told.startswith("start") and told.endswith("end") and len(told) < 4_000_100
     assert "1,000,008 characters are left out" in told
+
+
+@pytest.mark.filterwarnings("error")
+async def test_a_tool_may_send_notes_whether_it_is_sync_or_async():
+    def search(ctx: Context[str]) -> None:
+        ctx.note(f"Searching {ctx.deps}.")
+
+    async def read(ctx: Context) -> None:
+        await ctx.note("Reading.")
+
+    agent = scripted("a", call("search"), call("read"), "Done.", tools=[search, read])
+    events = [event async for event in agent.stream("Go", deps="the shop")]
+    assert [e.text for e in events if isinstance(e, NoteEvent)] == [
+        "Searching the shop.",
+        "Reading.",
+    ]
+    assert events[-1].result.outputs == ["Done."]
+
+
+async def test_a_cancelled_sync_tool_does_not_overlap_its_resume():
+    stop, release, inside = asyncio.Event(), threading.Event(), []
+    loop = asyncio.get_running_loop()
+
+    def slow() -> int:
+        inside.append(1)
+        together = len(inside)
+        loop.call_soon_threadsafe(stop.set)
+        release.wait(30)
+        inside.pop()
+        return together
+
+    agent = using("a", call("slow"), tools=[slow])
+    cancelled = await agent.run("Go", cancel=stop)
+    loop.call_later(0.1, release.set)
+    assert (await run(agent, after=cancelled)).outputs == ["1"]
