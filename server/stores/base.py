@@ -74,6 +74,14 @@ class Write:
     """Set before the record changes, whether or not the guards then hold."""
 
 
+class Risk(NamedTuple):
+    """A setting of the store that can lose data."""
+
+    text: str
+    grave: bool
+    """Whether it does so with no failure at all, or at a plain restart."""
+
+
 class Store(ABC):
     """Every method may raise `StoreUnavailable`, and does so within a bounded time."""
 
@@ -81,8 +89,8 @@ class Store(ABC):
     """Whether other processes may use this store at the same time."""
 
     @abstractmethod
-    async def open(self) -> list[str]:
-        """Connect, and return a warning for each setting of the store that can lose data."""
+    async def open(self) -> list[Risk]:
+        """Connect, and return the settings of the store that can lose data."""
 
     @abstractmethod
     async def close(self) -> None: ...

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from binascii import crc_hqx
+from functools import lru_cache
 from urllib.parse import quote, unquote
 
-from ..base import Key
+from redis.crc import key_slot
 
-SLOTS = 16384
+from ..base import Key
 
 _UNSAFE = re.compile(r"[^\w.:/@-]+", re.ASCII)
 
@@ -29,6 +29,7 @@ def log_key(record: str, log: str) -> str:
     return f"{record}:log:{_UNSAFE.sub(_percent, log)}"
 
 
+@lru_cache(maxsize=1024)
 def index_key(index: str) -> str:
     return f"rejoinder:index:{_UNSAFE.sub(_percent, index)}"
 
@@ -42,7 +43,11 @@ def parse_record_key(record: str) -> Key:
     return Key(unquote(tenant, errors="surrogatepass"), unquote(name, errors="surrogatepass"))
 
 
+def probe_key(beside: str) -> str:
+    """A key that holds no data, in the same Cluster slot as one that was made here."""
+    tag = beside.partition("{")[2].partition("}")[0]
+    return f"rejoinder:probe:{{{tag or beside}}}"
+
+
 def slot(key: str) -> int:
-    """The Cluster slot of a key made here, whose hash tag, if it has one, is never empty."""
-    tag = key.partition("{")[2].partition("}")[0]
-    return crc_hqx((tag or key).encode(), 0) % SLOTS
+    return key_slot(key.encode())

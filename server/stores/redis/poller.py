@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ..base import StoreUnavailable
 from ..waiters import wake
-from .client import Client
-from .connection import pack
+from .connections import pack
 from .keys import slot
+from .router import Router
 
 _TICK_SECONDS = 0.02
 _MOST_TICKS_APART = 12
@@ -27,8 +27,8 @@ class _Watch(NamedTuple):
 class Poller:
     """Checks many logs with one XREAD. The longer a log is quiet, the less often it is checked."""
 
-    def __init__(self, client: Client, *, cluster: bool) -> None:
-        self._client = client
+    def __init__(self, router: Router, *, cluster: bool) -> None:
+        self._router = router
         self._cluster = cluster
         self._tick = 0
         self._due: defaultdict[int, list[_Watch]] = defaultdict(list)
@@ -72,7 +72,7 @@ class Poller:
     async def _check(self, watches: list[_Watch]) -> None:
         logs, positions, _, _ = zip(*watches, strict=True)
         try:
-            reply = await self._client.call(
+            reply = await self._router.call(
                 logs[0], pack("XREAD", "COUNT", 1, "STREAMS", *logs, *positions)
             )
             ready = {log.decode() for log, _ in reply or ()}

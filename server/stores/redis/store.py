@@ -9,14 +9,15 @@ from functools import partial
 from hashlib import sha1
 from importlib.resources import files
 
-from ..base import Hint, Key, LogEntry, Store, StoreUnavailable, Write
+from ..base import Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
 from ..text import decode, encode
-from ..urls import Address, RedisURL
 from ..waiters import Waiters
-from .client import Client
-from .connection import Argument, Unreachable, pack
+from .connections import Argument, Unreachable, pack, read_info
 from .keys import index_key, log_key, parse_record_key, record_key, record_pattern
 from .poller import Poller
+from .replicas import Durability
+from .router import Router
+from .urls import Address, RedisURL
 
 _SCRIPT = files(__package__).joinpath("write.lua").read_bytes()
 _SCRIPT_SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
@@ -24,44 +25,47 @@ _SCRIPT_SHA = sha1(_SCRIPT, usedforsecurity=False).hexdigest()
 _CLOCK_KEY = "rejoinder:clock"
 _CLOCK_SECONDS = 5.0
 _END_OF_TIME = 1e12
+_INFO_SECTIONS = ("memory", "persistence", "replication")
 
 
 class RedisStore(Store):
     shared = True
 
     def __init__(
-        self, url: RedisURL, *, wait_replicas: int, wait_aof: bool, readonly: bool
+        self, url: RedisURL, *, wait_replicas: int | None, wait_aof: bool, readonly: bool
     ) -> None:
-        self._client = Client(url, _SCRIPT, wait_replicas, wait_aof)
+        # Waiting for replicas takes a write, even after a read.
+        durability = Durability(0 if readonly else wait_replicas, wait_aof)
+        self._router = Router(url, _SCRIPT, durability)
         self._cluster = url.mode == "cluster"
         self._wait_aof = wait_aof
         self._readonly = readonly
-        self._on_proof = "rewrite" if self._client.waits else "return"
+        self._on_proof = "rewrite" if wait_aof or wait_replicas != 0 else "return"
         self._waiters: Waiters[str] = Waiters()
-        self._poller = Poller(self._client, cluster=self._cluster)
+        self._poller = Poller(self._router, cluster=self._cluster)
         self._clock_offset = time.time() - time.monotonic()
 
-    async def open(self) -> list[str]:
+    async def open(self) -> list[Risk]:
         try:
-            await self._client.open()
+            await self._router.open()
             await self.ping()
             await self._set_clock()
-            masters = self._client.topology.masters()
-            warnings = [warning for node in masters for warning in await self._examine(node)]
+            masters = self._router.topology.masters()
+            risks = [risk for node in masters for risk in await self._examine(node)]
         except BaseException:
             await self.close()
             raise
-        self._client.repeat(self._set_clock, _CLOCK_SECONDS)
-        return warnings
+        self._router.repeat(self._set_clock, _CLOCK_SECONDS)
+        return risks
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._router.close()
         await self._poller.close()
         self._waiters.notify_all()
 
     async def ping(self) -> None:
         # Unlike PING, this fails while a Cluster is down.
-        await self._client.call(_CLOCK_KEY, pack("EXISTS", _CLOCK_KEY))
+        await self._router.call(_CLOCK_KEY, pack("EXISTS", _CLOCK_KEY))
 
     def now(self) -> float:
         return time.monotonic() + self._clock_offset
@@ -70,12 +74,12 @@ class RedisStore(Store):
         if not fields:
             return []
         record = record_key(key)
-        values: list[bytes | None] = await self._client.call(record, pack("HMGET", record, *fields))
+        values: list[bytes | None] = await self._router.call(record, pack("HMGET", record, *fields))
         return values
 
     async def fields(self, key: Key, prefix: str) -> list[str]:
         record, start = record_key(key), encode(prefix)
-        names = await self._client.call(record, pack("HKEYS", record))
+        names = await self._router.call(record, pack("HKEYS", record))
         return [decode(name) for name in names if name.startswith(start)]
 
     async def write(self, key: Key, write: Write) -> bool:
@@ -112,7 +116,7 @@ class RedisStore(Store):
             values += [field for field in write.delete if field not in put]
 
         command = pack("EVALSHA", _SCRIPT_SHA, len(keys), *keys, *values)
-        outcome: int = await self._client.call(
+        outcome: int = await self._router.call(
             record, command, writes=True, once=write.proof is None
         )
         if append and outcome:
@@ -129,11 +133,11 @@ class RedisStore(Store):
 
     async def keys(self, tenant: str | None = None) -> AsyncIterator[Key]:
         seen: set[bytes] = set()  # SCAN may return a key twice.
-        for node in self._client.topology.masters():
+        for node in self._router.topology.masters():
             cursor = None
             while cursor != b"0":
                 scan = pack("SCAN", cursor or 0, "MATCH", record_pattern(tenant), "COUNT", 1000)
-                cursor, records = await self._client.call(node, scan)
+                cursor, records = await self._router.call(node, scan)
                 for record in records:
                     if record not in seen:
                         seen.add(record)
@@ -146,7 +150,7 @@ class RedisStore(Store):
 
         async def read() -> list[LogEntry]:
             command = pack("XRANGE", stream, after + 1, "+", "COUNT", limit)
-            entries = await self._client.call(stream, command) or ()
+            entries = await self._router.call(stream, command) or ()
             return [LogEntry(int(entry_id[:-2]), data) for entry_id, (_, data) in entries]
 
         watch = partial(self._poller.watch, stream, after)
@@ -176,7 +180,7 @@ class RedisStore(Store):
         span: list[Argument] = (
             [high, low, "BYSCORE", "REV"] if descending else [low, high, "BYSCORE"]
         )
-        reply = await self._client.call(
+        reply = await self._router.call(
             key, pack("ZRANGE", key, *span, "LIMIT", offset, limit, "WITHSCORES")
         )
         scored = zip(reply[::2], reply[1::2], strict=True)
@@ -184,19 +188,19 @@ class RedisStore(Store):
 
     async def score(self, index: str, member: str) -> float | None:
         key = index_key(index)
-        score = await self._client.call(key, pack("ZSCORE", key, member))
+        score = await self._router.call(key, pack("ZSCORE", key, member))
         return None if score is None else float(score)
 
     async def count(self, index: str, low: float, high: float) -> int:
         key = index_key(index)
-        return int(await self._client.call(key, pack("ZCOUNT", key, low, high)))
+        return int(await self._router.call(key, pack("ZCOUNT", key, low, high)))
 
     async def sweep(self) -> None:
         """Redis frees what has expired by itself."""
 
     async def _change(self, command: str, key: str, *arguments: Argument) -> None:
         self._require_writable()
-        await self._client.call(key, pack(command, key, *arguments), writes=True)
+        await self._router.call(key, pack(command, key, *arguments), writes=True)
 
     def _require_writable(self) -> None:
         if self._readonly:
@@ -204,18 +208,18 @@ class RedisStore(Store):
 
     async def _set_clock(self) -> None:
         asked = time.monotonic()
-        seconds, microseconds = await self._client.call(_CLOCK_KEY, pack("TIME"))
+        seconds, microseconds = await self._router.call(_CLOCK_KEY, pack("TIME"))
         answered = time.monotonic()
         # Redis read its clock between those two moments. Moving the offset no further than that
         # demands keeps a slow reply from disturbing it.
         theirs = int(seconds) + int(microseconds) / 1e6
         self._clock_offset = min(max(self._clock_offset, theirs - answered), theirs - asked)
 
-    async def _examine(self, node: Address) -> list[str]:
-        """Warn of a master's risky settings. They come from INFO, as hosts often disable CONFIG."""
+    async def _examine(self, node: Address) -> list[Risk]:
+        """A master's risky settings. They come from INFO, as hosts often disable CONFIG."""
         if self._wait_aof:
             try:
-                await self._client.call(node, pack("WAITAOF", 1, 0, 1))
+                await self._router.call(node, pack("WAITAOF", 1, 0, 1))
             except Unreachable:
                 raise
             except StoreUnavailable as refusal:
@@ -224,24 +228,26 @@ class RedisStore(Store):
                     f"with appendonly yes. {refusal}"
                 ) from None
         try:
-            info = await self._client.call(node, pack("INFO", "memory", "persistence"))
+            info = await self._router.call(node, pack("INFO", *_INFO_SECTIONS))
         except Unreachable:
             raise
         except StoreUnavailable:
-            return [f"Redis at {node} refuses INFO, so its eviction and persistence are unchecked."]
-        settings = dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
-        warnings = []
+            unknown = "its eviction and persistence are unchecked, and its replicas uncounted"
+            return [Risk(f"Redis at {node} refuses INFO, so {unknown}.", grave=False)]
+        settings, risks = read_info(info), []
         if (policy := settings.get("maxmemory_policy", "noeviction")) != "noeviction":
-            warnings.append(
+            text = (
                 f"Redis at {node} has maxmemory-policy {policy}, so it may evict conversations "
                 "when it is full; set it to noeviction."
             )
+            risks.append(Risk(text, grave=True))
         if settings.get("aof_enabled") == "0":
-            warnings.append(
+            text = (
                 f"Redis at {node} has no append-only persistence, so a restart loses every turn "
                 "since its last snapshot, if it takes any; set appendonly yes."
             )
-        return warnings
+            risks.append(Risk(text, grave=settings.get("connected_slaves") == "0"))
+        return risks
 
 
 def _milliseconds(seconds: float) -> int:

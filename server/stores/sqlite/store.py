@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..base import Append, Expect, Hint, Key, LogEntry, Store, StoreUnavailable, Write
+from ..base import Append, Expect, Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
 from ..text import decode, encode
 from ..waiters import Waiters
 from .file import open_file
@@ -34,7 +34,7 @@ class SQLiteStore(Store):
         self._file = ExitStack()
         self._waiters: Waiters[tuple[Key, str]] = Waiters()
 
-    async def open(self) -> list[str]:
+    async def open(self) -> list[Risk]:
         self._reader, writer, self._file = await asyncio.to_thread(
             open_file, self._path, readonly=self._readonly
         )

@@ -1,6 +1,7 @@
 """Sentinel and Cluster, while masters change and slots move."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
@@ -9,27 +10,62 @@ from tests.support.processes import wait_until
 from tests.support.redis import RedisCluster, RedisSentinel
 
 from .counting import KEY, count_through, step
+from .failovers import fail_over
 
 pytestmark = pytest.mark.slow
 
 RECORD = "rejoinder:{acme:counter}"
 
 
-@pytest.mark.parametrize("how", ["kill", "freeze", "ask"])
-async def test_a_sentinel_failover_loses_no_write_that_waited_for_the_replica(
-    tmp_path, connect, how
+@pytest.mark.parametrize("kind", ["sentinel", "cluster"])
+async def test_by_default_no_kind_of_failover_loses_an_acknowledged_write(tmp_path, kind):
+    acknowledged, lost = await fail_over(tmp_path, kind, 3)
+    assert acknowledged > 100 and lost == 0
+
+
+async def until_it_works(call):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(StoreUnavailable):
+                return await call()
+
+
+async def test_a_master_that_lost_its_replica_serves_only_once_the_sentinels_vouch_for_it(
+    tmp_path, connect
 ):
-    with RedisSentinel(tmp_path) as redis:
-        store = await connect(redis.url, wait_replicas=1)
+    with RedisSentinel(tmp_path, down_after_ms=30_000) as redis:
+        store, replica = await connect(redis.url), redis.replica
+        hasty = await connect(redis.url, wait_replicas=0)
+        assert await store.write(KEY, step(1))
+        # From the master's side, this is just what a failover behind its back looks like.
+        for sentinel in redis.sentinels[1:]:
+            sentinel.freeze()
+        replica.kill()
+        calls = store.read(KEY, ["count"]), store.write(KEY, step(2))
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            assert "may have been deposed" in str(outcome)
+        assert await hasty.read(KEY, ["count"])
 
-        def fail_over():
-            old = redis.failover(how)
-            if how == "kill":
-                old.start()
-            old.thaw()
-            wait_until(lambda: old.follows(redis.master), "the old master to be a replica")
+        for sentinel in redis.sentinels:
+            sentinel.thaw()
+        assert await until_it_works(lambda: store.write(KEY, step(2)))
 
-        await count_through(store, during=fail_over)
+
+async def test_a_master_that_lost_its_replica_serves_only_once_the_cluster_vouches_for_it(
+    tmp_path, connect
+):
+    with RedisCluster(tmp_path, "cluster-node-timeout 30000", replicas=True) as cluster:
+        store, master = await connect(cluster.url), cluster.owner(cluster.slot(RECORD))
+        assert await store.write(KEY, step(1))
+        others = [node for node in cluster.masters if node is not master]
+        for node in others:
+            node.freeze()
+        cluster.replicas[cluster.masters.index(master)].kill()
+        with pytest.raises(StoreUnavailable, match="may have been deposed"):
+            await store.read(KEY, ["count"])
+        for node in others:
+            node.thaw()
+        assert await until_it_works(lambda: store.write(KEY, step(2)))
 
 
 async def test_the_master_is_used_while_every_sentinel_is_down(tmp_path, connect):
@@ -107,20 +143,3 @@ async def test_slot_moves_in_the_middle_of_writes_fail_none(cluster, connect):
             cluster.move_slot(cluster.slot(RECORD))
 
     await count_through(await connect(cluster.url), during=move_back_and_forth, patient=False)
-
-
-@pytest.mark.parametrize(("fault", "cure"), [("kill", "start"), ("freeze", "thaw")])
-async def test_a_cluster_failover_loses_no_write_that_waited_for_the_replica(
-    tmp_path, connect, fault, cure
-):
-    with RedisCluster(tmp_path, replicas=True) as cluster:
-        old = cluster.owner(cluster.slot(RECORD))
-        heir = cluster.replicas[cluster.masters.index(old)]
-
-        def fail_over():
-            getattr(old, fault)()
-            wait_until(lambda: heir.client.role()[0] == b"master", "the replica's promotion")
-            getattr(old, cure)()
-            wait_until(lambda: old.follows(heir), "the old master to be a replica")
-
-        await count_through(await connect(cluster.url, wait_replicas=1), during=fail_over)

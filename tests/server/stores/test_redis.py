@@ -1,8 +1,10 @@
 """One Redis node: its settings, and what can go wrong with it."""
 
 import asyncio
+import tempfile
 
 import pytest
+import redis
 
 from rejoinder.server.stores import (
     Append,
@@ -164,7 +166,7 @@ async def test_a_write_waits_for_its_replica_and_fails_without_it(start, connect
     master = start()
     replica = start(f"replicaof 127.0.0.1 {master.port}")
     wait_until(lambda: replica.follows(master), "the replica")
-    store = await connect(master.url, wait_replicas=1)
+    store, other = [await connect(master.url, wait_replicas=1) for _ in range(2)]
     master.client.config_resetstat()
     await asyncio.gather(*(store.write(Key("acme", str(n)), step(1)) for n in range(200)))
     assert replica.client.dbsize() == 400
@@ -172,7 +174,7 @@ async def test_a_write_waits_for_its_replica_and_fails_without_it(start, connect
 
     replica.freeze()
     # The second attempt finds its proof, on a connection that has written nothing.
-    for attempt in (store, await connect(master.url, wait_replicas=1)):
+    for attempt in (store, other):
         with pytest.raises(StoreUnavailable, match="0 of 1 replicas"):
             await attempt.write(KEY, step(1))
     replica.thaw()
@@ -204,20 +206,69 @@ async def test_waiting_for_an_append_only_file_that_cannot_be_had_is_refused(sta
 @pytest.mark.parametrize(
     ("config", "expected"),
     [
-        (["maxmemory-policy volatile-lru"], ["may evict"]),
-        (["appendonly no"], ["persistence"]),
+        (["maxmemory-policy volatile-lru"], {"may evict": True}),
+        (["appendonly no"], {"persistence": True}),
         (
             ["maxmemory-policy allkeys-lru", "appendonly no", 'rename-command CONFIG ""'],
-            ["may evict", "persistence"],
+            {"may evict": True, "persistence": True},
         ),
-        (['rename-command INFO ""'], ["unchecked"]),
+        (['rename-command INFO ""'], {"unchecked": False}),
     ],
 )
-async def test_settings_that_can_lose_data_are_warned_of(start, config, expected):
+async def test_settings_that_can_lose_data_are_reported(start, config, expected):
     store = open_store(start(*config).url)
-    warnings = await store.open()
+    risks = await store.open()
     await store.close()
-    assert all(words in warning for words, warning in zip(expected, warnings, strict=True))
+    for (words, grave), risk in zip(expected.items(), risks, strict=True):
+        assert words in risk.text and risk.grave == grave
+
+
+async def test_the_urls_of_the_redis_package_lead_where_they_lead_it(start, connect):
+    with tempfile.TemporaryDirectory() as short:  # A socket's path is limited to 100 characters.
+        server = start(f"unixsocket {short}/r.sock", "user app on >p@ss ~* +@all", password="pw")
+        urls = [
+            f"unix://:pw@{short}/r.sock?db=1",
+            f"unix://{short}/r.sock?db=2&username=app&password=p@ss",
+            f"redis://:pw@{server.address}?db=3",
+            f"redis://:pw@{server.address}/9?db=4&client_name=shop&socket_keepalive=yes",
+            f"redis://app@:{server.port}/5?password=p%40ss&protocol=3&decode_responses=True",
+            f"redis://:pw@{server.address}/6?socket_timeout=5&retry_on_timeout=true",
+            f"redis://:pw@{server.address}/7?max_connections=1&health_check_interval=1",
+        ]
+        for url in urls:
+            store = await connect(url)
+            assert await store.write(KEY, step(1))
+            assert await store.read(KEY, ["count"]) == [b"1"]
+            with redis.Redis.from_url(url) as theirs:
+                assert theirs.exists("rejoinder:{acme:counter}")
+    assert "shop" in [client["name"] for client in server.client.client_list()]
+
+
+async def test_a_connection_that_was_closed_while_idle_puts_no_write_in_doubt(start, connect):
+    server = start()
+    store = await connect(server.url)
+    server.client.client_kill_filter(_type="normal", skipme=True)
+    await asyncio.sleep(0.05)
+    assert await store.write(KEY, Write({"a": Expect.ABSENT}, {"a": b"1"}))
+
+
+async def test_by_default_a_write_waits_for_the_replicas_that_are_attached(start, connect):
+    master = start("appendonly no")
+    replica = start(f"replicaof 127.0.0.1 {master.port}")
+    wait_until(lambda: replica.follows(master), "the replica")
+    store, hasty = open_store(master.url), await connect(master.url, wait_replicas=0)
+    assert [risk.grave for risk in await store.open()] == [False]
+
+    replica.freeze()
+    assert await hasty.write(Key("acme", "other"), step(1))
+    # What the replica lacks is not shown to a reader either.
+    calls = store.write(KEY, step(1)), store.read(Key("acme", "other"), ["count"])
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        assert "0 of 1 replicas" in str(outcome)
+    replica.kill()
+    assert await store.write(KEY, step(1))
+    assert master.client.keys("*probe*") == []
+    await store.close()
 
 
 async def test_a_user_with_the_documented_permissions_can_do_everything(start, connect):
