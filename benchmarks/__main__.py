@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from . import growth, limits, nodes, streams, summaries, throughput
+from . import agent_path, growth, limits, nodes, streams, summaries, throughput
 
 BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "peer": throughput.peer,
@@ -21,7 +21,10 @@ BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "steps": growth.steps,
     "paused": growth.paused,
     "streams": streams.open_streams,
-    "agent": streams.agent,
+    "agent": agent_path.agent,
+    "crowd": agent_path.crowd,
+    "overload": agent_path.overload,
+    "memory": agent_path.memory,
     "limits": limits.limits,
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -14,6 +15,14 @@ from typing import Any
 
 Json = dict[str, Any]
 DELTA = b"event: response.output_text.delta"
+
+
+class Refused(Exception):
+    """A reply that is not a 200."""
+
+    def __init__(self, head: bytes, body: bytes) -> None:
+        super().__init__(head + body)
+        self.head = head
 
 
 class Connection:
@@ -38,7 +47,7 @@ class Connection:
         )
         head = (await self.reader.readuntil(b"\r\n\r\n")).lower()
         if head[9:12] != b"200":
-            raise SystemExit(f"HTTP {head[9:12].decode()}: {await self.reader.read(500)!r}")
+            raise Refused(head, await self.reader.read(500))
         if b"content-length:" in head:
             length = head.split(b"content-length:")[1].split(b"\r\n")[0]
             yield await self.reader.readexactly(int(length))
@@ -120,8 +129,13 @@ async def timed(work: Awaitable[object]) -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    """To the nanosecond; /proc/PID/stat counts in hundredths of a second."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def peak_bytes(pid: int) -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
 
 
 def resident_bytes(pid: int) -> int:

@@ -6,10 +6,8 @@ another, newly started and under a memory cap, so that nothing is cached and no 
 
 from __future__ import annotations
 
-import re
 import resource
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import httpx
@@ -17,7 +15,7 @@ import httpx
 from tests.support.processes import Server
 
 from . import rig
-from .drive import Json, expect
+from .drive import Json, cpu_seconds, expect, peak_bytes
 
 CAP = 2**30
 
@@ -142,15 +140,6 @@ CASES: list[tuple[str, int, Callable[[httpx.Client, int], Call]]] = [
 ]
 
 
-def _cpu_seconds(pid: int) -> float:
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
-
-
-def _peak_bytes(pid: int) -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
-
-
 def _server(store: str) -> Server:
     return Server(rig.HERE / "limits_agents.py", store=store)
 
@@ -164,9 +153,9 @@ def _measure(store: str, call: Call) -> tuple[float, float]:
     with _server(store) as server, _client(server) as http:
         resource.prlimit(server.pid, resource.RLIMIT_DATA, (CAP, CAP))
         _send(http, _turn("agent", "Warm up.", stream=True))
-        cpu, peak = _cpu_seconds(server.pid), _peak_bytes(server.pid)
+        cpu, peak = cpu_seconds(server.pid), peak_bytes(server.pid)
         _send(http, call)
-        return 1e3 * (_cpu_seconds(server.pid) - cpu), (_peak_bytes(server.pid) - peak) / 1e6
+        return 1e3 * (cpu_seconds(server.pid) - cpu), (peak_bytes(server.pid) - peak) / 1e6
 
 
 async def limits(*only: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,11 @@ def redis(appendfsync: str = "everysec") -> Iterator[RedisServer]:
 def rejoinder(store: str, **env: str) -> Server:
     """With default settings, and so with every guarantee."""
     return Server(HERE / "agents.py", store=store, env=env)
+
+
+def allow_many_sockets() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**17), most))
 
 
 def peer_python(name: str) -> Path:
