@@ -15,8 +15,8 @@ from typing import Any
 from rejoinder.engine.host import Catalog
 
 from .background.sweeper import Sweeper
-from .settings import Settings
-from .stores import StoreUnavailable, open_store
+from .settings import Settings, SettingsError
+from .stores import Risk, StoreUnavailable, open_store
 from .telemetry.metrics import Metrics
 from .telemetry.spans import flush_spans
 from .turns.replica import Access, Replica, log
@@ -74,8 +74,10 @@ class Lifetime:
                     settings.store, wait_replicas=settings.wait_replicas, wait_aof=settings.wait_aof
                 )
                 stack.push_async_callback(store.close)
-                for warning in await store.open():
-                    log.warning(warning)
+                risks = await store.open()
+                refuse_data_loss(risks, settings, self.access)
+                for risk in risks:
+                    log.warning(risk.text)
                 deps = await enter_deps(self._deps, stack)
                 replica = Replica(
                     settings, self.catalog, self.access, self._wires, self.metrics, store, deps
@@ -92,6 +94,14 @@ class Lifetime:
                 self._ready.set_exception(error)
         finally:
             self.replica = None
+
+
+def refuse_data_loss(risks: list[Risk], settings: Settings, access: Access) -> None:
+    """A trial is let through: with no authentication, the gateway answers only on loopback."""
+    trial = not (access.enabled or settings.allow_unauthenticated)
+    grave = [risk.text for risk in risks if risk.grave]
+    if grave and not (trial or settings.allow_data_loss):
+        raise SettingsError(f"{' '.join(grave[:2])} Or set REJOINDER_ALLOW_DATA_LOSS=true.")
 
 
 async def enter_deps(deps: Any, stack: AsyncExitStack) -> Any:

@@ -61,11 +61,17 @@ class Settings(BaseSettings):
         repr=False,
         description="Where conversations are kept: sqlite:///PATH, or a Redis URL.",
     )
-    wait_replicas: int = Field(
-        0, ge=0, description="Redis replicas that must have a commit before it is acknowledged."
+    wait_replicas: int | None = Field(
+        None,
+        ge=0,
+        description="Redis replicas that must have a commit before it is acknowledged. Unset, all "
+        "that are attached to its master.",
     )
     wait_aof: bool = Field(
         False, description="Acknowledge a commit only once it is in Redis's append-only file."
+    )
+    allow_data_loss: bool = Field(
+        False, description="Start on a Redis that may evict, or that keeps nothing over a restart."
     )
     retention_seconds: _Seconds = Field(
         30 * 86400, description="How long a conversation is kept after its last activity."

@@ -21,7 +21,7 @@ from uvicorn.supervisors import ChangeReload, Multiprocess
 
 from ..app import build_app
 from ..http.auth import check_listen_address
-from ..lifetime import Lifetime
+from ..lifetime import Lifetime, refuse_data_loss
 from ..settings import Settings, SettingsError, load_settings
 from ..stores import StoreUnavailable, open_store, redact
 from ..telemetry.logs import configure_logging
@@ -59,7 +59,7 @@ def serve(
 
     with suppress(KeyboardInterrupt):
         if settings.reload or settings.workers > 1:
-            asyncio.run(_try_store(settings))
+            asyncio.run(_try_store(lifetime))
             announce()
             _supervise(targets, settings, listener)
         else:
@@ -152,7 +152,8 @@ async def _serve_here(
     await uvicorn.Server(config).serve([listener])
 
 
-async def _try_store(settings: Settings) -> None:
+async def _try_store(lifetime: Lifetime) -> None:
+    settings = lifetime.settings
     store = open_store(
         settings.store, wait_replicas=settings.wait_replicas, wait_aof=settings.wait_aof
     )
@@ -161,7 +162,7 @@ async def _try_store(settings: Settings) -> None:
             "--workers needs Redis: a SQLite store serves one process. Use --store redis://HOST."
         )
     try:
-        await store.open()
+        refuse_data_loss(await store.open(), settings, lifetime.access)
     finally:
         await store.close()
 

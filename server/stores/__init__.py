@@ -1,6 +1,6 @@
 """Where conversations are kept: Redis, or SQLite for one process."""
 
-from .base import Append, Expect, Hint, Key, LogEntry, Store, StoreUnavailable, Write
+from .base import Append, Expect, Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
 from .sqlite import SQLiteStore
 from .urls import redact, split_scheme, sqlite_path
 
@@ -10,6 +10,7 @@ __all__ = [
     "Hint",
     "Key",
     "LogEntry",
+    "Risk",
     "Store",
     "StoreUnavailable",
     "Write",

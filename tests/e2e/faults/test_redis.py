@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.processes import wait_until
+from tests.support.processes import Server, wait_until
 from tests.support.proxy import LossyProxy
 from tests.support.redis import RedisCluster, RedisSentinel, RedisServer
 
@@ -177,12 +177,11 @@ async def test_a_request_that_got_503_though_it_was_stored_runs_once_when_repeat
 
 @pytest.mark.slow
 def test_a_sentinel_failover_is_survived(tmp_path, job):
-    env = {"REJOINDER_WAIT_REPLICAS": "1"}
-    with RedisSentinel(tmp_path) as redis, replicas(redis.url, env, env) as servers:
+    with RedisSentinel(tmp_path) as redis, replicas(redis.url, {}, {}) as servers:
 
         def fail_over(id):
             old = redis.failover("kill")
-            time.sleep(3 * LEASE)  # with no replica, the new master applies writes unconfirmed
+            time.sleep(3 * LEASE)
             old.start()
             wait_until(lambda: old.follows(redis.master), "the old master to be a replica")
 
@@ -228,8 +227,15 @@ def test_valkey_serves_over_tls_with_a_password(tmp_path, job):
 
 
 @pytest.mark.slow
-def test_an_evicting_policy_and_no_persistence_are_warned_of_at_start(tmp_path, serve):
+def test_a_redis_that_loses_data_serves_only_a_trial_or_by_leave(tmp_path, serve):
+    keys = {"REJOINDER_API_KEYS": "acme:" + "k" * 32}
     with RedisServer(tmp_path, "maxmemory-policy allkeys-lru", "appendonly no") as redis:
-        log = serve(APP, store=redis.url).output()
-    assert "maxmemory-policy allkeys-lru" in log
-    assert "no append-only persistence" in log
+        for env, args in [(keys, ()), ({}, ("--allow-unauthenticated", "--workers", "2"))]:
+            refused = Server(APP, store=redis.url, env=env, args=args).start(wait=False)
+            with refused:
+                assert refused.wait() != 0
+                [line] = refused.output().splitlines()
+            assert all(fix in line for fix in ("noeviction", "appendonly yes", "ALLOW_DATA_LOSS"))
+        for env in ({}, keys | {"REJOINDER_ALLOW_DATA_LOSS": "true"}):
+            log = serve(APP, store=redis.url, env=env).output()
+            assert "maxmemory-policy allkeys-lru" in log and "no append-only persistence" in log

@@ -31,7 +31,7 @@ class Site:
         self.redis = None
         self.url = f"sqlite:///{folder / 'store.db'}"
         if kind == "redis":
-            self.redis = self._stack.enter_context(RedisServer(folder, "appendonly no"))
+            self.redis = self._stack.enter_context(RedisServer(folder, "appendfsync no"))
             self.url = self.redis.url
 
     def __enter__(self):
