@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import orjson
 
@@ -72,6 +72,15 @@ class ApiError(Exception):
         if self.reason is not None:
             error["reason"] = self.reason
         return orjson.dumps({"error": error})
+
+    def naming(self, params: dict[str, str]) -> Self:
+        """This error, with its parameter under the name that another wire has for it."""
+        for ours, theirs in params.items():
+            if self.param and self.param.startswith(ours):
+                self.param = theirs + self.param.removeprefix(ours)
+                self.message = self.message.replace(f"'{ours}", f"'{theirs}")
+                break
+        return self
 
     def headers(self) -> dict[str, str]:
         headers = {}

@@ -97,6 +97,17 @@ class Settings(BaseSettings):
         False, description="Show tool approvals as mcp_approval_request items."
     )
 
+    # Clients that cannot be changed
+    always_store: bool = Field(
+        False, description="Store a response although its request says store: false."
+    )
+    ignore_hosted_tools: bool = Field(
+        False, description="Leave out tools such as web_search, instead of refusing the request."
+    )
+    ask_in_words: bool = Field(
+        False, description="Treat a request that declares no request_info tool as one to NAME:chat."
+    )
+
     # Gateways and browsers
     root_path: str = Field("", description="The path prefix under which a gateway serves the API.")
     trusted_proxies: _List = Field(

@@ -116,8 +116,7 @@ async def _no_route(request: Request, error: Exception) -> Reply:
         reply = error_response(ApiError("method_not_allowed", f"{what} is not allowed."))
         reply.headers.update(error.headers or {})
         return reply
-    advice = " This server speaks the Responses API: use POST /responses." if "chat" in what else ""
-    return error_response(ApiError("not_found", f"There is no route {what}.{advice}"))
+    return error_response(ApiError("not_found", f"There is no route {what}."))
 
 
 HANDLERS: Mapping[Any, Any] = {404: _no_route, 405: _no_route}

@@ -5,19 +5,21 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 
 from starlette.responses import Response as Reply
 from starlette.types import Receive, Scope, Send
 
-from rejoinder.engine import CheckpointUnreadable
+from rejoinder.engine import CheckpointUnreadable, InvalidAnswer, InvalidInput
 
 from ..errors import ApiError
 from ..ledger.records import Response
 from ..turns import follow, limits
-from ..turns.admission import admit
+from ..turns.admission import Ticket, admit
+from ..turns.draft import empty_response
 from ..turns.receipts import as_seen_by, events_for
 from ..turns.replica import Replica
-from ..turns.request import TurnRequest
+from ..turns.request import ByHistory, TurnRequest
 from ..turns.timeline import Wire
 from .endpoint import RequestContext, as_api_error
 
@@ -30,15 +32,35 @@ _HEADERS = [
 ]
 
 
+Dress = Callable[[Response, bytes], bytes]
+"""Fits a batch of a response's events to one connection. The log is the same for all of them."""
+
+
+async def begin_turn(context: RequestContext, request: TurnRequest) -> Ticket:
+    """Admit a request, on the terms of the headers that every wire heeds."""
+    replica, headers = context.replica, context.request.headers
+    if headers.get("x-rejoinder-task"):  # a chat window asks for a title, and must answer nothing
+        return Ticket(empty_response(request, replica.store.now()))
+    if request.target == ByHistory() and (name := headers.get("x-rejoinder-chat")):
+        request.target = ByHistory(name)
+    request.traceparent = headers.get("traceparent")
+    try:
+        return await admit(replica, request)
+    except (ApiError, InvalidAnswer, InvalidInput) as error:
+        raise as_api_error(error).naming({"input": request.input_name}) from None
+
+
 async def serve_turn(
-    context: RequestContext, request: TurnRequest, render: Callable[[Response], Reply]
+    context: RequestContext,
+    request: TurnRequest,
+    render: Callable[[Response], Reply],
+    dress: Dress | None = None,
 ) -> Reply:
     """Admit a request, and reply with its stream, or with what `render` makes of its response."""
-    replica, caller, headers = context.replica, context.caller, context.request.headers
-    request.idempotency_key = headers.get("idempotency-key")
-    request.traceparent = headers.get("traceparent")
+    replica, caller = context.replica, context.caller
+    request.idempotency_key = context.request.headers.get("idempotency-key")
     with limits.stream_slot(replica) if request.stream else nullcontext():
-        ticket = await admit(replica, request)
+        ticket = await begin_turn(context, request)
 
     response, turn = ticket.response, ticket.turn
     tied = replica.settings.cancel_on_disconnect and not request.background
@@ -46,7 +68,8 @@ async def serve_turn(
     if request.stream:
         wire = replica.wires[request.wire]
         events = events_for(replica, caller, response, turn, wire)
-        return EventStream(replica, wire, events, cancel if response.visible_to(caller) else None)
+        on_drop = cancel if response.visible_to(caller) else None
+        return EventStream(replica, wire, events, on_drop, dress=dress and partial(dress, response))
     if request.background:
         response = response if turn else await follow.so_far(replica, response)
     elif cancel is None:
@@ -76,9 +99,10 @@ class EventStream(Reply):
         events: follow.Events,
         on_drop: Callable[[], object] | None = None,
         position: int = 0,
+        dress: Callable[[bytes], bytes] | None = None,
     ) -> None:
         self._replica, self._wire, self._events = replica, wire, events
-        self._on_drop, self._position = on_drop, position
+        self._on_drop, self._position, self._dress = on_drop, position, dress
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         replica = self._replica
@@ -106,7 +130,7 @@ class EventStream(Reply):
         try:
             async for batch, reached in self._events:
                 position, more = reached, not batch.endswith(end)
-                body = batch or HEARTBEAT
+                body = (self._dress(batch) if self._dress else batch) or HEARTBEAT
                 await send({"type": "http.response.body", "body": body, "more_body": more})
                 if not more:
                     return

@@ -11,7 +11,7 @@ import math
 from dataclasses import replace
 
 from ..stores import Expect, Hint, Key, Store, StoreUnavailable, Write
-from . import claims, fields, indexes, lists
+from . import claims, directory, fields, indexes, lists
 from .checkpoints import own_piece
 from .ids import Id
 from .janitor import remove
@@ -59,7 +59,7 @@ async def erase_response(store: Store, response: Response) -> None:
     write = Write(
         expect={fields.RESPONSE + own: Expect.PRESENT},
         put={fields.RESPONSE + own: husk.dump(), fields.DELETED + own: fields.FLAG},
-        delete=[fields.INPUT + own, fields.TRACE + own, *joined],
+        delete=[fields.INPUT + own, fields.TRACE + own, fields.STEERING + own, *joined],
     )
     await store.write(key, write)
     await _prune(store, key)
@@ -142,11 +142,15 @@ def _list_entries(response: Response, found: Survey) -> list[Hint]:
 async def _drop_claims(
     store: Store, key: Key, responses: list[Response], joined: list[str]
 ) -> None:
-    """Free the keys of the requests that made these responses, and of those that joined one."""
+    """Remove what leads to these responses from outside their record.
+
+    That is the keys of the requests that made or joined them, and the histories that end with them.
+    """
     named = [(response.id.own, response.claim) for response in responses if response.claim]
     named += [(own, claim) for _, own, claim in (name.split(":") for name in joined)]
     await asyncio.gather(
-        *(claims.drop(store, key.tenant, claim, Id(key.name, own)) for own, claim in named)
+        *(claims.drop(store, key.tenant, claim, Id(key.name, own)) for own, claim in named),
+        *(directory.drop_history(store, key.tenant, r.history) for r in responses if r.history),
     )
 
 

@@ -37,12 +37,15 @@ DELETED = "g:"
 JOINED = "y:"
 """Names the record of an `Idempotency-Key` whose request joined a response that was there."""
 
+STEERING = "steer:"
+"""The messages that were sent to a response while it ran. Its continuations begin with them."""
+
 # These exist only while a turn runs.
 LEASE = "l:"
 COMMIT = "d:"
 CANCEL = "x:"
 
-OF_RESPONSE = (RESPONSE, INPUT, TRACE, SUCCESSOR, BRANCH, DELETED, JOINED)
+OF_RESPONSE = (RESPONSE, INPUT, TRACE, SUCCESSOR, BRANCH, DELETED, JOINED, STEERING)
 """The lasting fields whose name goes on with a response's own part of its id."""
 
 FLAG = seal(True)
@@ -53,6 +56,9 @@ JOURNAL = "j:"
 
 CLAIM = "claim"
 """In the record of an `Idempotency-Key`: `[digest of the request, response id]`."""
+
+ENDS_AT, AMBIGUOUS = "at", "also"
+"""The fields of a history's record: its response, and one of another conversation that it fits."""
 
 EXPIRY = "expiry"
 """The index of things to clear away, by when to look whether their time has come."""

@@ -78,3 +78,7 @@ def ref(call_id: str) -> str:
 def last_ref(text: str) -> str | None:
     refs = _REF.findall(text)
     return refs[-1] if refs else None
+
+
+def without_refs(text: str) -> str:
+    return _REF.sub("", text)

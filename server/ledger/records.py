@@ -24,6 +24,13 @@ CHAT = ":chat"
 
 RESPONSES_WIRE = "responses"
 
+# The manners in which a response puts its requests to its client.
+BY_CALLS = "calls"
+IN_WORDS = "words"
+"""As if its model ended in `:chat`."""
+OWN_BY_CALLS = "own"
+"""As calls, but none that is addressed to a role: this client cannot go on past an open call."""
+
 
 @dataclass(slots=True)
 class Response(Form):
@@ -68,6 +75,12 @@ class Response(Form):
     logged: bool = False
     wire: str = RESPONSES_WIRE
     """The format of its event log."""
+    manner: str = BY_CALLS
+    echo: dict[str, Any] = field(default_factory=dict)
+    """Fields that its wire shows as the request gave them, in place of its own."""
+    history: str | None = None
+    """For a client that may resend only text: the digest of all that it sent, and once the response
+    has ended, of that with the reply. See directory.py."""
     claim: str | None = None
     """The name of the record that ties an `Idempotency-Key` to it."""
     shown: list[str] = field(default_factory=list)
@@ -96,6 +109,8 @@ class Response(Form):
     closing: int = 0
     """How many of its last items stand for its pending requests."""
     events: int = 0
+    steered: bool = False
+    """It ended early, to make way for messages that were sent while it ran."""
     usage: list[int] | None = None
     error: str | None = None
     waiting: list[PendingRequest] = field(default_factory=list)
@@ -150,7 +165,7 @@ class Response(Form):
 
     @property
     def asks_in_words(self) -> bool:
-        return self.model.endswith(CHAT)
+        return self.manner == IN_WORDS or self.model.endswith(CHAT)
 
     @property
     def running(self) -> bool:

@@ -168,7 +168,8 @@ def _new_id(place: Place, key: IdempotencyKey | None) -> ids.Id:
     if place.at is not None:
         conversation: str | None = place.at.response.id.conversation
     else:
-        conversation = place.conversation.key.name if place.conversation else None
+        named = place.conversation or place.head
+        conversation = named.key.name if named else None
     return (key and key.id_in(conversation)) or ids.Id(conversation or ids.mint(), ids.mint())
 
 
@@ -249,6 +250,8 @@ async def _launch(
         retention=settings.retention_seconds,
         reserved=reserved,
     )
+    if place.head is not None:
+        admission.expect = {**place.head.guards(), **admission.expect}
     if request.stream and response.logged:
         turn.feed = Feed(bounded=response.store)
     share = _BACKGROUND_SHARE if replica.store.shared else settings.max_background_turns

@@ -16,10 +16,12 @@ from rejoinder.engine.host import dump_message, dumps
 
 from ..errors import ApiError, quote, unknown_call
 from ..ledger.checkpoints import checkpoint_bytes
+from ..ledger.items import REQUEST_INFO
 from ..ledger.records import Response
 from ..settings import Settings
 from . import refusals
 from .draft import Choice
+from .history import is_unknown_tool_error
 from .place import Place
 from .request import BRINGS_INPUT, Cause, TurnRequest
 from .twins import Busy, Found, Retry, Rival, Same
@@ -73,7 +75,7 @@ def _refuse(code: str, message: str, param: str | None = None) -> Refuse:
 
 
 def conversation_is_being_erased(facts: Facts) -> Decision | None:
-    found = facts.place.at or facts.place.conversation
+    found = facts.place.at or facts.place.conversation or facts.place.head
     if found is not None and found.deletions.closing:
         return _refuse("not_found", "This conversation has been deleted.")
     return None
@@ -110,6 +112,19 @@ def an_answer_is_not_the_callers_to_give(facts: Facts) -> Decision | None:
             return Refuse(unknown_call(call_id))
         if not request.answerable_by(facts.answerer):
             return Refuse(refusals.not_allowed(request))
+    return None
+
+
+def an_answer_is_a_clients_own_error(facts: Facts) -> Decision | None:
+    for call_id, output in facts.place.input.answers.items():
+        request = facts.place.request(call_id)
+        if request and not request.is_client_tool and is_unknown_tool_error(output):
+            message = (
+                f"This output names {REQUEST_INFO}, so it is a client's automatic error for a tool "
+                f"that it does not know, not a person's answer. Declare a tool named {REQUEST_INFO}"
+                ", or use the model NAME:chat."
+            )
+            return _refuse("invalid_answer", message, "input")
     return None
 
 
@@ -233,6 +248,7 @@ RULES: list[tuple[Rule, frozenset[Cause]]] = [
     (agent_is_unknown,                                   _ANY),
     (another_agent_is_in_mid_turn,                       _CHAT),
     (an_answer_is_not_the_callers_to_give,               BRINGS_INPUT),
+    (an_answer_is_a_clients_own_error,                   BRINGS_INPUT),
     (an_approver_sends_messages,                         BRINGS_INPUT),
     (nothing_is_new,                                     BRINGS_INPUT),
     (a_conversations_response_is_not_to_be_stored,       _CHAT),

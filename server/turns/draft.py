@@ -8,7 +8,7 @@ from rejoinder.engine import Workflow
 
 from ..ledger import fields
 from ..ledger.checkpoints import place_after
-from ..ledger.ids import Id
+from ..ledger.ids import Id, mint
 from ..ledger.records import CHAT, Response
 from .place import Place
 from .replica import Replica
@@ -68,6 +68,9 @@ def draft_response(
         logged=request.stream or request.background,
         wire=request.wire,
         since=now,
+        manner=request.manner,
+        echo=request.echo,
+        history=place.history,
     )
     if parent is None:
         return response
@@ -81,6 +84,25 @@ def draft_response(
         response.by = [] if place.cause in UNATTENDED else [caller.user]
         response.resumed = place.cause is Cause.OPERATOR
         response.reader, response.roles = parent.reader, parent.roles
+        response.manner = parent.manner
         response.options, response.store, response.previous = parent.options, True, parent.id.own
         response.logged &= response.visible_to(caller)
     return response
+
+
+def empty_response(request: TurnRequest, now: float) -> Response:
+    """The reply to a request that is to run nothing. It is not stored."""
+    return Response(
+        request.caller.tenant,
+        Id(mint(), mint()),
+        request.model or "",
+        0,
+        int(now),
+        "completed",
+        [],
+        owner=request.caller.user,
+        options=request.options,
+        store=False,
+        echo=request.echo,
+        completed_at=int(now),
+    )

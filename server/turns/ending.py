@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rejoinder.engine import Checkpoint, CheckpointUnreadable, PublicError, WorkflowChanged
+from rejoinder.engine import Caller, Checkpoint, CheckpointUnreadable, PublicError, WorkflowChanged
 from rejoinder.engine.host import break_running, broken_turns, open_requests
 
 from ..ledger.checkpoints import Base, checkpoint_bytes
 from ..ledger.items import mend
 from ..ledger.pending import PendingRequest
-from ..ledger.records import Response, usage_row
+from ..ledger.records import OWN_BY_CALLS, Response, usage_row
 from ..ledger.writes import Ending
+from . import digests
 from .pauses import closing_items
 from .recorder import Recorder
 from .refusals import too_large
@@ -77,10 +78,13 @@ def conclude(
     timeline.cut_off()
     if response.waiting and not response.broken:
         reader, mcp = replica.answerer(response.audience), replica.settings.mcp_approvals
+        if response.manner == OWN_BY_CALLS:
+            reader = Caller(response.tenant, response.reader)
         for item in closing_items(response, reader, timeline.items, mcp_approvals=mcp):
             timeline.add(item)
             response.closing += 1
     response.output = timeline.items
+    response.history = digests.of_ended(response)
     response.usage = usage_row(recorder.usage) if recorder.usage else None
     timeline.finish(response)
     events, response.events = timeline.take(), timeline.position

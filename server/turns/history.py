@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -159,33 +158,17 @@ def attachments(new: NewInput) -> list[Message]:
 
 def _take_answer(new: NewInput, item: Item) -> None:
     call_id = str(item.call_id)
-    if is_unknown_tool_error(item.output):
-        raise ApiError(
-            "invalid_answer",
-            "This output is a client's automatic error for a tool that it does not know, not a "
-            f"person's answer. Declare a tool named {REQUEST_INFO}, or use the model NAME:chat.",
-            param="input",
-        )
     if new.answers.setdefault(call_id, item.output) != item.output:
         message = f"The call {quote(call_id)} has two different outputs in this request."
         raise ApiError("invalid_answer", message, param="input")
 
 
-# Each is anchored at the start, so that a person who mentions such an error is still heard.
-_UNKNOWN_TOOL = re.compile(
-    r"""\s*(?:\{\s*"(?:error|name|message)"\s*:\s*)?"?(?:
-        Error:\ request_info\ is\ not\ a\ valid\ tool                         # LangChain
-      | Unknown\ tool\ name:\ \\?['"]request_info                             # Pydantic AI
-      | Error:\ Requested\ function\ \\?"request_info\\?"\ not\ found         # Agent Framework
-      | AI_NoSuchToolError                                                    # AI SDK
-      | Model\ tried\ to\ call\ unavailable\ tool\ 'request_info'             # AI SDK
-      | Tool\ '?request_info'?\ not\ found                                    # OpenAI Agents
-    )""",
-    re.VERBOSE,
-)
-
-
 def is_unknown_tool_error(output: Any) -> bool:
-    """Whether this is what a client library answers, by itself, to a tool that it does not know."""
-    values = output.values() if type(output) is dict else (output,)
-    return any(type(value) is str and _UNKNOWN_TOOL.match(value) for value in values)
+    """Whether this is what a client answers, by itself, to a tool that it does not know.
+
+    Each words that in its own way, but they name the tool, and a person never sees its name. Only
+    the AI SDK may send the bare name of its error.
+    """
+    if type(output) is dict:
+        return any(map(is_unknown_tool_error, output.values()))
+    return type(output) is str and (REQUEST_INFO in output or output.startswith("AI_NoSuchTool"))

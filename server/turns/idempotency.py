@@ -20,7 +20,7 @@ from ..ledger.leases import Conflict
 from ..ledger.records import Response
 from ..ledger.sealing import digest
 from .replica import Replica
-from .request import AfterResponse, InConversation, Resuming, TurnRequest
+from .request import AfterResponse, ByHistory, InConversation, Resuming, TurnRequest
 
 
 class KeyReused(ApiError):
@@ -96,4 +96,6 @@ def _digest(request: TurnRequest) -> str:
     previous = target.id if isinstance(target, AfterResponse | Resuming) else None
     conversation = target.id if isinstance(target, InConversation) else None
     items = [[item.id, item.message and dump_message(item.message)] for item in request.items]
+    if isinstance(target, ByHistory) and target.name is not None:
+        conversation = f"named {target.name}"
     return digest((request.model, previous, conversation), items, request.options, request.store)

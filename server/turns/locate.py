@@ -35,7 +35,7 @@ class Locator:
         self._replica, self._ledger, self._caller = replica, replica.ledger, caller
         self._tenant = caller.tenant
 
-    # The three ways in which a client names a place.
+    # The ways in which a client names a place.
 
     async def by_conversation(self, given: str, history: list[Round]) -> Place:
         conversation = await find_conversation(self._replica, self._caller, given)
@@ -71,10 +71,27 @@ class Locator:
         message = f"Previous response {quote(given)} was not found. It may have expired."
         raise ApiError("previous_response_not_found", message, param="previous_response_id")
 
-    async def by_history(self, history: list[Round]) -> Place:
+    async def by_ids(self, history: list[Round]) -> Place | None:
         for clue, start in clues(history):
             if place := await self._by_clue(history, clue, start):
                 return place
+        return None
+
+    async def after(self, id: ids.Id | None, last: Round) -> Place | None:
+        """After a response that the sender did not name, and so may not have seen."""
+        link = await self._ledger.link(self._tenant, id) if id else None
+        if link is None or link.response.deleted or not self._sees(link):
+            return None
+        if link.response.running:
+            link = await self._ended(link.response)
+        link, last = await self._replica.resent.past_silence(link, last)
+        place = Place(Cause.CHAT, await self._read([last], link))
+        await self._arrive(place, link, through_held=bool(place.input.answers))
+        place.shown = ()
+        return await self._or_retried(place)
+
+    async def anew(self, history: list[Round]) -> Place:
+        """A new run, unless the history ends in answers, whose call ids lead somewhere."""
         new = await self._read(history, None)
         if not new.answers:
             return Place(Cause.CHAT, new)

@@ -105,6 +105,13 @@ def as_call(request: PendingRequest, *, mcp_approvals: bool) -> OutputItem:
     return {"type": "function_call", "call_id": request.id, "name": name, "arguments": arguments}
 
 
+def plain_calls(response: Response) -> list[OutputItem]:
+    """The calls that an ended response shows, for a wire that has no form for an approval."""
+    shown = (item.get("call_id") or item.get("id") for item in response.output)
+    requests = (response.request(id) for id in shown if id is not None)
+    return [as_call(request, mcp_approvals=False) for request in requests if request is not None]
+
+
 def _kind_of_reply(request: PendingRequest) -> str:
     """What a person should type, where the prompt may not say."""
     schema = request.answer_schema

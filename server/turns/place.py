@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from ..ledger.directory import Head
 from ..ledger.items import OutputItem
 from ..ledger.pending import PendingRequest
 from ..ledger.reader import Link, StoredConversation
@@ -22,6 +23,10 @@ class Place:
     """The response whose checkpoint it continues; None for a new run."""
     conversation: StoredConversation | None = None
     """Set if the request named one."""
+    head: Head | None = None
+    """Set if the request gave its chat a name, whose head the turn is to become."""
+    history: str | None = None
+    """The digest of the request's items, if its reply is to be found by them."""
 
     # What the chat knows.
     seen: Response | None = None

@@ -103,7 +103,7 @@ class Replica:
         return next(iter(self.catalog))
 
     def encoder_for(self, response: Response) -> Encoder | None:
-        return self.wires[response.wire].encoder(response.id) if response.logged else None
+        return self.wires[response.wire].encoder(response) if response.logged else None
 
     def decline(self, entry: Hint, seconds: float = 60) -> None:
         self.declined[entry.member] = self.store.now() + seconds

@@ -11,7 +11,7 @@ from rejoinder.engine import Caller
 
 from ..ledger.ids import Id
 from ..ledger.items import Item
-from ..ledger.records import RESPONSES_WIRE
+from ..ledger.records import BY_CALLS, CHAT, RESPONSES_WIRE
 
 
 class Cause(Enum):
@@ -34,7 +34,10 @@ UNATTENDED = frozenset({Cause.DEADLINE})
 
 @dataclass(frozen=True, slots=True)
 class ByHistory:
-    """Wherever the ids in the request's own items lead, or else a new run."""
+    """Wherever the request's own items lead, or else a new run. chats.py has the rules."""
+
+    name: str | None = None
+    """The client's own name for the chat."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,5 +91,16 @@ class TurnRequest:
     stream: bool = False
     background: bool = False
     wire: str = RESPONSES_WIRE
+    manner: str = BY_CALLS
+    """How its client is to be asked."""
+    echo: dict[str, Any] = field(default_factory=dict)
+    input_name: str = "input"
+    """What its wire calls the items, for errors."""
     idempotency_key: str | None = None
     traceparent: str | None = None
+
+    @property
+    def resends_text(self) -> bool:
+        """Whether its client may keep none of our ids."""
+        by_calls = self.wire == RESPONSES_WIRE and self.manner == BY_CALLS
+        return not by_calls or (self.model or "").endswith(CHAT)

@@ -8,6 +8,7 @@ from ..errors import ApiError, quote
 from ..ledger.pending import PendingRequest
 from ..ledger.records import Response
 from . import refusals
+from .chats import locate_chat
 from .history import NewInput, rounds
 from .locate import Locator
 from .place import Place
@@ -28,8 +29,8 @@ from .resuming import place_to_resume
 async def locate(replica: Replica, request: TurnRequest) -> Place:
     locator = Locator(replica, request.caller)
     match request.target:
-        case ByHistory():
-            return await locator.by_history(rounds(request.items))
+        case ByHistory(name):
+            return await locate_chat(replica, locator, request, name)
         case AfterResponse(id):
             return await locator.by_previous(id, rounds(request.items))
         case InConversation(id):

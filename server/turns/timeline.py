@@ -17,7 +17,6 @@ from dataclasses import replace
 from typing import Protocol
 
 from ..errors import ApiError
-from ..ledger.ids import Id
 from ..ledger.items import Json, OutputItem, mend
 from ..ledger.records import Response
 
@@ -46,7 +45,7 @@ class Wire(Protocol):
     end: bytes
     """What the last batch of a stream ends with, and no other does."""
 
-    def encoder(self, id: Id) -> Encoder: ...
+    def encoder(self, response: Response) -> Encoder: ...
 
     def last(self, batch: bytes, count: int) -> bytes:
         """The last `count` events of a batch."""
@@ -212,7 +211,7 @@ def finished_items(commits: Iterable[Json]) -> tuple[list[OutputItem], dict[int,
 
 def whole_stream(response: Response, wire: Wire) -> bytes:
     """The events of an ended response, made anew."""
-    timeline = Timeline(wire.encoder(response.id))
+    timeline = Timeline(wire.encoder(response))
     status = "queued" if response.background else "in_progress"
     start = replace(response, status=status, output=[], usage=None, completed_at=None)
     timeline.create(start)

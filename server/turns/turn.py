@@ -19,7 +19,7 @@ from collections.abc import Sequence
 from rejoinder.engine import Caller, DeltaEvent, Event, PublicError
 from rejoinder.engine.host import Refusal, Run, VersionMissing
 
-from ..ledger import fields, indexes
+from ..ledger import directory, fields, indexes
 from ..ledger.checkpoints import Base
 from ..ledger.items import OutputItem
 from ..ledger.leases import Conflict, Fence, LeaseLost
@@ -214,6 +214,7 @@ class Turn:
         replica, recorder = self.replica, self.recorder
         end = conclude(replica, self.response, recorder, outcome, self._base)
         response, answers = end.response, recorder.take_answers()
+        await directory.file_history(replica.store, replica.settings, response)
         await self._fence.finish(end)
         await limits.release_turn(replica, response)
         self.response = response

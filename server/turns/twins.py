@@ -168,5 +168,13 @@ async def _where_to_resume(ledger: Ledger, place: Place, link: Link) -> Place | 
     # An approver does not revive a turn that the chat has cancelled.
     only = broken.turns if place.outside else ()
     return Place(
-        place.cause, NewInput(), link, place.conversation, broken, missed, resume_only=only
+        place.cause,
+        NewInput(),
+        link,
+        place.conversation,
+        place.head,
+        place.history,
+        broken,
+        missed,
+        resume_only=only,
     )

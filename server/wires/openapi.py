@@ -113,7 +113,8 @@ def _paths() -> _Schema:
         "order": _enum("asc", "desc") | {"default": "desc"},
     }
     response, conversation = _json(_ref("Response")), _json(_ref("Conversation"))
-    or_stream = response | {"text/event-stream": {"schema": _STRING}}
+    events = {"text/event-stream": {"schema": _STRING}}
+    or_stream = response | events
     items, new_items, metadata = _json(_page("Item")), _list(_ref("InputItem")), _ref("Metadata")
 
     create = route(
@@ -143,6 +144,12 @@ def _paths() -> _Schema:
     route(f"GET {at}/input_items", "listInputItems", "List a response's input", items, **paging)
     trace = _json(_record({"object": _enum("list"), "data": _list(_ref("TraceEvent"))}))
     route(f"GET {at}/trace", "getTrace", "List the run's inner events, for an operator", trace)
+
+    body = _record({"messages": _list(_OBJECT)}, model=_STRING, stream=_BOOLEAN)
+    completion = _json(_OBJECT) | events
+    route(
+        "POST /chat/completions", "chat", "Run a turn, as Chat Completions", completion, body=body
+    )
 
     body = _record(items=new_items, metadata=metadata)
     route("POST /conversations", "createConversation", "Begin one", conversation, body=body)

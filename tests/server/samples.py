@@ -1,6 +1,7 @@
 """Requests that use every field, and what must hold for any body at all."""
 
 import json
+from functools import cache
 
 import orjson
 
@@ -10,6 +11,7 @@ from rejoinder.server.errors import ApiError
 from rejoinder.server.ledger.ids import Id
 from rejoinder.server.ledger.items import from_listed
 from rejoinder.server.ledger.records import Response
+from rejoinder.server.settings import load_settings
 from rejoinder.server.turns.history import is_unknown_tool_error
 from rejoinder.server.wires.responses.parse import parse_create
 from rejoinder.server.wires.responses.render import render_response
@@ -68,9 +70,12 @@ REQUESTS = [
 ]
 
 
+_settings = cache(load_settings)
+
+
 def parse(request, *, max_depth=128, max_items=100):
     body = request if isinstance(request, bytes) else json.dumps(request).encode()
-    return parse_create(body, Caller(), max_depth=max_depth, max_items=max_items)
+    return parse_create(body, Caller(), _settings(max_depth=max_depth, max_items=max_items))
 
 
 def rendered(*, output=(), status="completed", completed_at=2, **fields):

@@ -49,12 +49,21 @@ def link(*waiting, status="completed", deletions=NO_DELETIONS, **fields):
 
 
 def facts(
-    at=None, *, says="", answers=(), caller=ANN, cause=Cause.CHAT, shown=(), request=None, **more
+    at=None,
+    *,
+    says="",
+    answers=(),
+    output="yes",
+    caller=ANN,
+    cause=Cause.CHAT,
+    shown=(),
+    request=None,
+    **more,
 ):
     messages = [Message("user", says)] if says else []
-    items = [output_item(id, "yes") for id in answers]
+    items = [output_item(id, output) for id in answers]
     items += [message_item("user", list(each.content)) for each in messages]
-    new = NewInput(dict.fromkeys(answers, "yes"), messages, [], items)
+    new = NewInput(dict.fromkeys(answers, output), messages, [], items)
     place = Place(cause, new, at, seen=at and at.response, shown=shown)
     asked = TurnRequest(cause, caller, ByHistory(), **request or {})
     found = Facts(asked, place, Choice("clerk", AGENT), None, caller, lambda: [AGENT], SETTINGS)
@@ -69,6 +78,14 @@ APPROVES = {"caller": MAX, "cause": Cause.APPROVER, "answers": ["managers"]}
 TABLE = {
     "a first message": (facts(says="Hi"), "start"),
     "an answer": (facts(link(MINE), answers=["mine"]), "start"),
+    "a client's own error": (
+        facts(link(MINE), answers=["mine"], output="No tool request_info."),
+        "invalid_answer",
+    ),
+    "the same from its own tool": (
+        facts(link(TOOL), answers=["tool"], output="No tool request_info."),
+        "start",
+    ),
     "an approval": (facts(link(MANAGERS), **APPROVES), "start"),
     "empty input after a failure": (facts(link(status="failed")), "start"),
     "empty input beside a stalled turn": (facts(link(carries=True)), "start"),

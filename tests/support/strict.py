@@ -21,7 +21,7 @@ import openai
 import pytest
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
-from openai.types import Model, conversations, responses
+from openai.types import Model, chat, conversations, responses
 from pydantic import TypeAdapter, ValidationError
 
 Json = dict[str, Any]
@@ -410,6 +410,8 @@ def _check_reply(path: str, status: int, headers: Any, body: Json) -> None:
         body = body | {"data": [entry for entry in body["data"] if "unreadable" not in entry]}
     elif re.search(r"/responses(/[^/]+(/cancel|/resume)?)?$", path):
         check_response(body)
+    elif path.endswith("/chat/completions"):
+        _check_type(chat.ChatCompletion, body)
     elif re.search(r"/items/[^/]+$", path) and "object" not in body:
         check_item(body)
     elif path.endswith(("/items", "/input_items")):
@@ -450,7 +452,7 @@ class _CheckedBody(httpx.SyncByteStream, httpx2.SyncByteStream):
             if self._request.method in ("HEAD", "OPTIONS") or is_probe or status in (502, 504):
                 yield from self._stream  # the last two come from a gateway
             elif content_type.startswith("text/event-stream"):
-                yield from self._events()
+                yield from self._chunks() if path.endswith("/completions") else self._events()
             elif is_api or content_type.startswith("application/json"):
                 _require(content_type.startswith("application/json"), "replies are JSON", status)
                 raw = b"".join(self._stream)
@@ -470,6 +472,24 @@ class _CheckedBody(httpx.SyncByteStream, httpx2.SyncByteStream):
                 order.end()
             yield chunk
         frames.end()
+
+    def _chunks(self) -> Iterator[bytes]:
+        """A chat completion's stream, which is checked once it is whole."""
+        whole = b""
+        for piece in self._stream:
+            whole += self._decode(piece)
+            yield piece
+        *frames, done = (f[6:] for f in whole.split(b"\n\n") if f.startswith(b"data: "))
+        _require(done == b"[DONE]", "a stream ends with [DONE]", done)
+        chunks = [json.loads(frame) for frame in frames]
+        if "error" in chunks[-1]:
+            check_error(chunks.pop())
+        else:
+            ends = [each for chunk in chunks for each in chunk["choices"] if each["finish_reason"]]
+            _require(len(ends) == 1, "one chunk says why the completion ended", chunks)
+        for chunk in chunks:
+            _check_type(chat.ChatCompletionChunk, chunk)
+        _require(len({chunk["id"] for chunk in chunks}) == 1, "chunks share an id", chunks)
 
     def close(self) -> None:
         self._stream.close()

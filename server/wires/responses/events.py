@@ -5,14 +5,12 @@ from __future__ import annotations
 from orjson import JSONEncodeError, dumps
 
 from ...errors import ApiError
-from ...ledger.ids import Id
 from ...ledger.items import Json, OutputItem, listed_output, mend, text_part
 from ...ledger.records import RESPONSES_WIRE, Response
+from ..sse import DONE, escape, last_events
 from .render import failure, render_response
+from .tools import as_declared
 
-DONE = b"data: [DONE]\n\n"
-
-_LINE_BREAKS = [(c.encode(), b"\\u%04x" % ord(c)) for c in "\u2028\u2029\x85"]
 _ENDINGS = {"completed": "response.completed", "incomplete": "response.incomplete"}
 # For each type of text item: the event of a part, the event of its text, and the part's index.
 _TEXT_EVENTS = {
@@ -35,19 +33,11 @@ def _error_fields(error: Json) -> Json:
     return {name: error[name] for name in ("code", "message", "param")} | {"error": error}
 
 
-def _escape(frames: bytes) -> bytes:
-    """JSON may hold these characters as they are, but line readers split on them."""
-    if not frames.isascii():
-        for raw, escaped in _LINE_BREAKS:
-            frames = frames.replace(raw, escaped)
-    return frames
-
-
 class ResponsesEncoder:
-    __slots__ = ("_delta", "_id", "frames", "position")
+    __slots__ = ("_delta", "_id", "_options", "frames", "position")
 
-    def __init__(self, id: Id) -> None:
-        self._id = id
+    def __init__(self, response: Response) -> None:
+        self._id, self._options = response.id, response.options
         self.position = 0
         self.frames: list[bytes] = []
         self._delta = b""
@@ -55,7 +45,7 @@ class ResponsesEncoder:
 
     def take(self) -> bytes:
         frames, self.frames = self.frames, []
-        return _escape(b"".join(frames))
+        return escape(b"".join(frames))
 
     def created(self, response: Response) -> None:
         fields = {"response": render_response(response)}
@@ -81,7 +71,7 @@ class ResponsesEncoder:
             empty["status"] = "in_progress"
         if kind == "function_call":
             empty["arguments"] = ""
-        listed = listed_output(empty, self._id, index)
+        listed = as_declared(listed_output(empty, self._id, index), self._options)
         self._event("response.output_item.added", {"output_index": index, "item": listed})
         if kind in _TEXT_EVENTS:
             part_event, text_event, _ = _TEXT_EVENTS[kind]
@@ -104,18 +94,22 @@ class ResponsesEncoder:
 
     def closed(self, index: int, item: OutputItem) -> None:
         kind = item["type"]
+        listed = as_declared(listed_output(item, self._id, index), self._options)
         if "text" in item:
             part_event, text_event, _ = _TEXT_EVENTS[kind]
             place, text = self._place(kind, index), item["text"]
             logprobs: Json = {"logprobs": []} if kind == "message" else {}
             self._event(f"{text_event}.done", place | {"text": text} | logprobs)
             self._event(f"{part_event}.done", place | {"part": text_part(kind, text)})
+        elif listed["type"] == "custom_tool_call":
+            place = {"item_id": listed["id"], "output_index": index}
+            self._event("response.custom_tool_call_input.delta", place | {"delta": listed["input"]})
+            self._event("response.custom_tool_call_input.done", place | {"input": listed["input"]})
         elif kind == "function_call":
             place = {"item_id": self._id.item(kind, index), "output_index": index}
-            whole = {"name": item["name"], "arguments": item["arguments"]}
+            whole = {"name": listed["name"], "arguments": item["arguments"]}
             self._event(f"response.{kind}_arguments.delta", place | {"delta": item["arguments"]})
             self._event(f"response.{kind}_arguments.done", place | whole)
-        listed = listed_output(item, self._id, index)
         self._event("response.output_item.done", {"output_index": index, "item": listed})
 
     def _place(self, kind: str, index: int) -> Json:
@@ -131,18 +125,16 @@ class ResponsesWire:
     name = RESPONSES_WIRE
     end = DONE
 
-    def encoder(self, id: Id) -> ResponsesEncoder:
-        return ResponsesEncoder(id)
+    def encoder(self, response: Response) -> ResponsesEncoder:
+        return ResponsesEncoder(response)
 
     def last(self, batch: bytes, count: int) -> bytes:
-        events = batch.removesuffix(DONE).split(b"\n\n")[:-1]
-        kept = events[max(0, len(events) - count) :]
-        return b"".join(event + b"\n\n" for event in kept) + (DONE if batch.endswith(DONE) else b"")
+        return last_events(batch, count, DONE)
 
     def interruption(self, error: ApiError, position: int) -> bytes:
         """It repeats the last sequence number, so that a client that resumes misses nothing."""
         fields = {"code": error.code, "type": error.type, "message": error.message, "param": None}
-        return _escape(_frame("error", max(position - 1, 0), _error_fields(fields)))
+        return escape(_frame("error", max(position - 1, 0), _error_fields(fields)))
 
 
 WIRE = ResponsesWire()

@@ -30,6 +30,7 @@ from ...ledger.items import (
     output_item_of,
     reasoning_item,
 )
+from .tools import flat_name
 
 _Object = dict[str, Any]
 
@@ -44,6 +45,11 @@ def parse_items(raw: Any, *, param: str, max_items: int) -> list[Item]:
         return [message_item("user", [Text(raw)])]
     if type(raw) is not list:
         raise invalid(param, "a string or a list of items", raw)
+    check_count(raw, param, max_items)
+    return [_item(entry, f"{param}[{index}]") for index, entry in enumerate(raw)]
+
+
+def check_count(raw: list[Any], param: str, max_items: int) -> None:
     for what, count, limit in (
         ("items", len(raw), max_items),
         ("content parts", sum(map(_count_parts, raw)), max_items * _PARTS_PER_ITEM),
@@ -55,14 +61,13 @@ def parse_items(raw: Any, *, param: str, max_items: int) -> list[Item]:
                 "previous_response_id, or raise REJOINDER_MAX_ITEMS on the server.",
                 param=param,
             )
-    return [_item(entry, f"{param}[{index}]") for index, entry in enumerate(raw)]
 
 
 def _count_parts(raw: Any) -> int:
     if type(raw) is not dict:
         return 0
     count = 0
-    for name in ("content", "summary", "output"):
+    for name in ("content", "summary", "output", "tool_calls", "toolCalls"):
         if type(parts := raw.get(name)) is list and (name != "output" or _are_parts(parts)):
             count += len(parts)
     return count
@@ -99,7 +104,7 @@ def _message(raw: _Object, at: str) -> Item:
     if role != "assistant":
         return message_item(role, parts)
 
-    parts, thoughts = _without_thoughts(parts)
+    parts, thoughts = without_thoughts(parts)
     if thoughts and not parts:
         return reasoning_item(thoughts)
     item = message_item(role, parts)
@@ -113,7 +118,7 @@ def _message(raw: _Object, at: str) -> Item:
 _THOUGHTS = re.compile(r"(?:\s*+<think>.*?</think>)++\s*", re.DOTALL)
 
 
-def _without_thoughts(parts: list[Part]) -> tuple[list[Part], list[str]]:
+def without_thoughts(parts: list[Part]) -> tuple[list[Part], list[str]]:
     """Take off the reasoning that some clients resend as `<think>` text before a reply."""
     kept: list[Part] = []
     thoughts: list[str] = []
@@ -142,7 +147,12 @@ def _reference(raw: _Object, at: str) -> Item:
 
 def _function_call(raw: _Object, at: str) -> Item:
     call_id = identifier(raw.get("call_id"), f"{at}.call_id")
-    return call_item(call_id, identifier(raw.get("name"), f"{at}.name"), raw.get("arguments"))
+    return call_item(call_id, flat_name(raw, at), raw.get("arguments"))
+
+
+def _custom_call(raw: _Object, at: str) -> Item:
+    arguments = {"input": string(raw.get("input"), f"{at}.input")}
+    return _function_call(raw | {"arguments": arguments}, at)
 
 
 def _approval_request(raw: _Object, at: str) -> Item:
@@ -170,6 +180,8 @@ _READERS: dict[str, Callable[[_Object, str], Item]] = {
     "message": _message,
     "function_call": _function_call,
     "function_call_output": _function_output,
+    "custom_tool_call": _custom_call,
+    "custom_tool_call_output": _function_output,
     "item_reference": _reference,
     "reasoning": _reasoning,
     "mcp_approval_request": _approval_request,
@@ -192,10 +204,10 @@ def _is_part(value: Any) -> bool:
 
 
 def _parts(raw: list[Any], at: str) -> list[Part]:
-    return [_part(entry, f"{at}[{index}]") for index, entry in enumerate(raw)]
+    return [parse_part(entry, f"{at}[{index}]") for index, entry in enumerate(raw)]
 
 
-def _part(raw: Any, at: str) -> Part:
+def parse_part(raw: Any, at: str) -> Part:
     if type(raw) is str:
         return Text(raw)
     match string(mapping(raw, at).get("type"), f"{at}.type"):

@@ -24,6 +24,8 @@ from ...http.fields import (
     string,
     unsupported,
 )
+from ...ledger.items import REQUEST_INFO
+from .tools import CLIENT_TYPES, FORMS, as_functions, flat_name
 
 _Object = dict[str, Any]
 _Check = Callable[[Any, str], Any]
@@ -36,13 +38,17 @@ EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 SUMMARIES = ("auto", "concise", "detailed")
 
 
-def parse_options(request: _Object) -> _Object:
+def parse_options(request: _Object, *, ignore_hosted_tools: bool = False) -> _Object:
     """The options that were given and are not null, in one spelling."""
-    options = {}
+    options: _Object = {}
+    if ignore_hosted_tools and _is_hosted(request.get("tool_choice"), "allowed_tools"):
+        request = request | {"tool_choice": None}
     for name, value in request.items():
         if value is None:
             continue
-        if check := _OPTIONS.get(name):
+        if name == "tools":
+            options |= _tools(value, name, ignore_hosted_tools)
+        elif check := _OPTIONS.get(name):
             options[name] = check(value, name)
         elif value and name in _UNSUPPORTED:
             raise unsupported(name, *_UNSUPPORTED[name])
@@ -53,6 +59,10 @@ def parse_options(request: _Object) -> _Object:
                 message = f"'tool_choice' names {quote(tool['name'])}, which is not in 'tools'."
                 raise ApiError("invalid_request", message, param="tool_choice")
     return options
+
+
+def declares_request_info(options: _Object) -> bool:
+    return any(tool["name"] == REQUEST_INFO for tool in options.get("tools", ()))
 
 
 def parse_metadata(raw: Any, param: str = "metadata") -> dict[str, str]:
@@ -112,7 +122,10 @@ def _function(raw: Any, at: str) -> _Object:
     tool = mapping(raw, at)
     kind = optional(string, tool.get("type"), f"{at}.type") or "function"
     if kind != "function":
-        way_out = "Declare a function tool, or give the tool to the agent on the server."
+        way_out = (
+            "Declare a function tool, give the tool to the agent on the server, "
+            "or set REJOINDER_IGNORE_HOSTED_TOOLS there."
+        )
         raise unsupported(f"{at}.type", f"tools of type {quote(kind)}", way_out)
     return nested if type(nested := tool.get("function")) is dict else tool
 
@@ -128,27 +141,46 @@ def _tool_list(value: Any, at: str) -> list[Any]:
     return tools
 
 
-def _tools(value: Any, param: str) -> list[_Object]:
+def _is_hosted(tool: Any, *other_types: str) -> bool:
+    return type(tool) is dict and tool.get("type") not in (*CLIENT_TYPES, *other_types)
+
+
+def _tools(value: Any, param: str, ignore_hosted: bool) -> _Object:
+    """The options `tools` and, if there are any, `tool_forms`."""
     tools: dict[str, _Object] = {}
-    for index, raw in enumerate(_tool_list(value, param)):
-        at = f"{param}[{index}]"
+    forms = {}
+    declared = [
+        function
+        for index, raw in enumerate(_tool_list(value, param))
+        if not (ignore_hosted and _is_hosted(raw))
+        for function in as_functions(raw, f"{param}[{index}]")
+    ]
+    for raw, at, form in _tool_list(declared, param):
         tool = _named(raw, at) | _given(
             _function(raw, at), at, description=string, parameters=_schema, strict=boolean
         )
         if tools.setdefault(tool["name"], tool) is not tool:
             message = f"Two tools are named {quote(tool['name'])}. Give each its own name."
             raise ApiError("invalid_request", message, param=f"{at}.name")
-    return list(tools.values())
+        if form is not None:
+            forms[tool["name"]] = form
+    return {"tools": list(tools.values())} | ({FORMS: forms} if forms else {})
+
+
+def _chosen(raw: Any, at: str) -> _Object:
+    if mapping(raw, at).get("type") == "custom" or raw.get("namespace"):
+        raw = {"name": flat_name(raw, at)}
+    return _named(raw, at)
 
 
 def _tool_choice(value: Any, at: str) -> str | _Object:
     if type(value) is not dict:
         return choice(value, at, TOOL_MODES)
     if value.get("type") != "allowed_tools":
-        return _named(value, at)
+        return _chosen(value, at)
     mode = choice(value.get("mode") or "auto", f"{at}.mode", TOOL_MODES)
     listed = _tool_list(value.get("tools"), f"{at}.tools")
-    tools = [_named(raw, f"{at}.tools[{index}]") for index, raw in enumerate(listed)]
+    tools = [_chosen(raw, f"{at}.tools[{index}]") for index, raw in enumerate(listed)]
     return "none" if mode == "none" else {"type": "allowed_tools", "mode": mode, "tools": tools}
 
 
@@ -182,7 +214,6 @@ def _top_logprobs(value: Any, at: str) -> int:
 
 _OPTIONS: dict[str, _Check] = {
     "instructions": string,
-    "tools": _tools,
     "tool_choice": _tool_choice,
     "parallel_tool_calls": boolean,
     "text": _text,

@@ -9,20 +9,34 @@ from rejoinder.engine import Caller
 from ...errors import ApiError
 from ...http.body import MAX_VALUES, parse_json
 from ...http.fields import boolean, identifier, optional, string, unsupported
+from ...ledger.items import Json
+from ...ledger.records import BY_CALLS, IN_WORDS
+from ...settings import Settings
 from ...turns.request import AfterResponse, ByHistory, Cause, InConversation, Target, TurnRequest
 from .items import parse_items
-from .options import parse_options
+from .options import declares_request_info, parse_options
 
 
-def parse_create(body: bytes, caller: Caller, *, max_depth: int, max_items: int) -> TurnRequest:
-    raw = parse_json(body, max_depth=max_depth, max_values=max(MAX_VALUES, 50 * max_items))
+def parse_create(body: bytes, caller: Caller, settings: Settings) -> TurnRequest:
+    raw = parse_body(body, settings)
+    return turn_request(raw, caller, settings)
+
+
+def parse_body(body: bytes, settings: Settings) -> Json:
+    most_values = max(MAX_VALUES, 50 * settings.max_items)
+    raw = parse_json(body, max_depth=settings.max_depth, max_values=most_values)
     if not raw and b"{" not in body:
         message = 'The request has no body. Send JSON, such as {"input": "Hello"}.'
         raise ApiError("invalid_json", message)
+    return raw
+
+
+def turn_request(raw: Json, caller: Caller, settings: Settings) -> TurnRequest:
     get = raw.get
     if get("messages") and get("input") is None:
         # Ignoring it, as other unknown fields are, would run the agent on nothing.
-        raise unsupported("messages", "Chat Completions", "Send the messages as 'input'.")
+        way_out = "Send them as 'input', or post to /chat/completions."
+        raise unsupported("messages", "messages on this route", way_out)
 
     previous = optional(identifier, get("previous_response_id"), "previous_response_id")
     conversation = optional(_conversation, get("conversation"), "conversation")
@@ -31,7 +45,7 @@ def parse_create(body: bytes, caller: Caller, *, max_depth: int, max_items: int)
         raise ApiError("mutually_exclusive_parameters", message, param="conversation")
 
     background = optional(boolean, get("background"), "background") is True
-    store = optional(boolean, get("store"), "store") is not False
+    store = optional(boolean, get("store"), "store") is not False or settings.always_store
     if background and not store:
         message = "A background response must be stored to be read. Leave out 'store': false."
         raise ApiError("invalid_request", message, param="store")
@@ -39,16 +53,20 @@ def parse_create(body: bytes, caller: Caller, *, max_depth: int, max_items: int)
     target: Target = ByHistory()
     if previous or conversation:
         target = AfterResponse(previous) if previous else InConversation(str(conversation))
+    items = parse_items(get("input"), param="input", max_items=settings.max_items)
+    options = parse_options(raw, ignore_hosted_tools=settings.ignore_hosted_tools)
+    in_words = settings.ask_in_words and not declares_request_info(options)
     return TurnRequest(
         Cause.CHAT,
         caller,
         target,
         optional(string, get("model"), "model") or None,
-        parse_items(get("input"), param="input", max_items=max_items),
-        parse_options(raw),
+        items,
+        options,
         store,
         optional(boolean, get("stream"), "stream") is True,
         background,
+        manner=IN_WORDS if in_words else BY_CALLS,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from rejoinder.engine import Usage
 
 from ...ledger.records import Response
+from .tools import FORMS, as_declared
 
 # Open Responses lacks OpenAI's outermost efforts, so the nearest stands for each in the echo.
 _NEAREST_EFFORT = {"minimal": "low", "max": "xhigh"}
@@ -60,7 +61,11 @@ def render_response(response: Response) -> dict[str, Any]:
         rendered["conversation"] = {"id": f"conv_{id.conversation}"}
     if "user" in options:
         rendered["user"] = options["user"]
-    return rendered
+    if FORMS in options:
+        rendered["output"] = [as_declared(item, options) for item in response.listed_output()]
+    if response.steered:
+        rendered["incomplete_details"] = {"reason": "steered"}
+    return rendered | response.echo if response.echo else rendered
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

@@ -24,13 +24,7 @@ from .render import render_response
 
 
 async def create(context: RequestContext) -> Reply:
-    settings = context.replica.settings
-    parse = partial(
-        parse_create,
-        caller=context.caller,
-        max_depth=settings.max_depth,
-        max_items=settings.max_items,
-    )
+    parse = partial(parse_create, caller=context.caller, settings=context.replica.settings)
     return await serve_turn(context, await context.parsed(parse), _reply)
 
 

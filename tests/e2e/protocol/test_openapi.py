@@ -23,6 +23,7 @@ def test_every_reply_fits_its_schema(api, job):
     known |= {"response_id": paused["id"], "item_id": paused["output"][0]["id"]}
     known["call_id"] = calls(paused)[0]
     body = {"model": "echo", "input": "Hi", "items": [user("Hi")], "metadata": {}}
+    body["messages"] = [user("Hi")]
     operations = [(m, path) for path, methods in document["paths"].items() for m in methods]
 
     # Deletions come last, from the inside out.

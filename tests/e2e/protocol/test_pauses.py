@@ -171,7 +171,7 @@ def test_a_clients_unknown_tool_error_is_no_answer_even_to_a_text_question(api, 
     ):
         assert refusal(reply) == (400, "invalid_answer")
         assert "request_info" in why(reply) and ":chat" in why(reply)
-    quoted = f"I saw {automatic}"
+    quoted = "Tuesday; the old date was an error"
     assert text(api.go_on(paused, answers(paused, quoted))) == repr(quoted)
 
 

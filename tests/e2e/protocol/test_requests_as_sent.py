@@ -131,7 +131,7 @@ def test_a_known_field_that_cannot_be_honoured_is_refused_by_name(api, fields, p
 
 def test_a_wrong_route_or_method_is_an_error_of_the_usual_shape(api):
     assert refusal(api.http.put("/responses")) == (405, "method_not_allowed")
-    assert "/responses" in why(send(api, HI, "/chat/completions"))
+    assert "messages" in why(send(api, HI, "/chat/completions"))
 
 
 def test_the_served_agents_are_the_models(api):

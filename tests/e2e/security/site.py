@@ -43,7 +43,11 @@ class Site:
     def start(self, *, replicas=1, **settings):
         """SQLite has one server, however many `replicas` are asked for."""
         settings = {"gateway_secret": SECRET} | settings
-        env = {f"REJOINDER_{name.upper()}": str(value) for name, value in settings.items()}
+        env = {
+            f"REJOINDER_{name.upper()}": str(value)
+            for name, value in settings.items()
+            if value is not None
+        }
         count = replicas if self.redis else 1
         env |= {"DESK": str(self.folder), **self._env}
         servers = [Server(self.app, store=self.url, env=env) for _ in range(count)]

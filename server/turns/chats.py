@@ -1,0 +1,59 @@
+"""Finding the run of a client that resends only text, or that only names its chat.
+
+The first of these that leads anywhere decides:
+
+1. The last id or `[ref …]` of ours in the history. Only this shows that the sender has seen a
+   once-only request, so only then can a message answer one.
+2. The digest of the whole history. It is scoped to the chat's name if there is one, and otherwise
+   to the user. A key with no user may be many people, so for it there is no such match unnamed.
+3. The head of the named chat.
+4. A new run, which takes the history as its transcript.
+"""
+
+from __future__ import annotations
+
+from ..ledger import directory
+from ..ledger.records import CHAT
+from ..stores import Key
+from . import digests
+from .history import rounds
+from .locate import Locator
+from .place import Place
+from .replica import Replica
+from .request import TurnRequest
+
+
+async def locate_chat(
+    replica: Replica, locator: Locator, request: TurnRequest, name: str | None
+) -> Place:
+    history, caller = rounds(request.items), request.caller
+    agent = _agent(replica, request)
+    is_one_person = caller.user is not None or not replica.access.enabled
+    if agent is None or (name is None and not (request.resends_text and is_one_person)):
+        return await locator.by_ids(history) or await locator.anew(history)
+
+    head = None
+    if name is not None:
+        key = Key(caller.tenant, directory.named_conversation(caller, agent, name))
+        head = await directory.read_head(replica.store, key)
+    answered, whole = digests.of_history([caller.user, agent, name], history)
+    place = await locator.by_ids(history)
+    if place is None and answered is not None:
+        filed = await directory.find_history(replica.store, caller.tenant, answered)
+        place = await locator.after(filed, history[-1])
+    if place is None and head is not None:
+        place = await locator.after(head.id, history[-1])
+    place = place or await locator.anew(history)
+
+    if not place.outside:
+        place.history = whole
+        if head and request.store and (place.parent is None or place.parent.key == head.key):
+            place.head = head
+    return place
+
+
+def _agent(replica: Replica, request: TurnRequest) -> str | None:
+    if request.model is not None:
+        return request.model.removesuffix(CHAT)
+    served = replica.served_to(request.caller)
+    return served[0].name if len(served) == 1 else None

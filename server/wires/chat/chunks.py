@@ -1,0 +1,86 @@
+"""A timeline as the chunks of a streamed chat completion."""
+
+from __future__ import annotations
+
+from ...errors import ApiError
+from ...ledger.items import Json, OutputItem
+from ...ledger.records import Response
+from .. import sse
+from .render import GAP, Failure, finish_reason, heading, render_calls, usage
+
+_FIELDS = {"message": "content", "reasoning": "reasoning_content"}
+_USAGE = b'data: {"usage":'
+
+
+class ChatEncoder(sse.Frames):
+    __slots__ = ("_begun", "_heading", "_needs_gap")
+
+    def __init__(self, response: Response) -> None:
+        super().__init__()
+        self._heading = heading(response, "chat.completion.chunk")
+        self._begun: set[str] = set(_FIELDS)
+        """The kinds of item that have had text. After a takeover, any of them may have."""
+        self._needs_gap = False
+
+    def created(self, response: Response) -> None:
+        self._begun = set()
+        self._event(self._chunk({"role": "assistant", "content": ""}))
+
+    def begun(self, response: Response) -> None:
+        pass
+
+    def opened(self, index: int, item: OutputItem) -> None:
+        if field := _FIELDS.get(item["type"]):
+            self._deltas_like(self._chunk({field: None}))
+            self._needs_gap = item["type"] in self._begun
+
+    def delta(self, text: str) -> None:
+        if self._needs_gap:
+            self._needs_gap, text = False, GAP + text.removeprefix(GAP)
+        sse.Frames.delta(self, text)
+
+    def closed(self, index: int, item: OutputItem) -> None:
+        if item.get("text") != "":
+            self._begun.add(item["type"])
+
+    def ended(self, response: Response) -> None:
+        if response.broken:
+            self.frames.append(_error(Failure(response)))
+            self.position += 1
+        else:
+            for index, call in enumerate(render_calls(response)):
+                self._event(self._chunk({"tool_calls": [{"index": index, **call}]}))
+            self._event(self._chunk({}, finish_reason(response)))
+            self._event({"usage": usage(response), **self._heading, "choices": []})
+        self.frames.append(sse.DONE)
+
+    def _chunk(self, delta: Json, reason: str | None = None) -> Json:
+        return self._heading | {"choices": [{"index": 0, "finish_reason": reason, "delta": delta}]}
+
+
+def _error(error: ApiError) -> bytes:
+    return b"data: %b\n\n" % error.body()
+
+
+def without_usage(response: Response, batch: bytes) -> bytes:
+    """A log always has the usage. A client that did not ask would trip over its empty choices."""
+    if batch.endswith(sse.DONE) and (at := batch.rfind(_USAGE)) >= 0:
+        return batch[:at] + sse.DONE
+    return batch
+
+
+class ChatWire:
+    name = "chat"
+    end = sse.DONE
+
+    def encoder(self, response: Response) -> ChatEncoder:
+        return ChatEncoder(response)
+
+    def last(self, batch: bytes, count: int) -> bytes:
+        return sse.last_events(batch, count, self.end)
+
+    def interruption(self, error: ApiError, position: int) -> bytes:
+        return sse.escape(_error(error))
+
+
+WIRE = ChatWire()

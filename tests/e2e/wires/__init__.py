@@ -1,0 +1,1 @@
+"""The ways in other than Responses over HTTP."""
