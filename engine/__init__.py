@@ -44,6 +44,7 @@ from .runtime.events import (
     UsageEvent,
     WaitEvent,
 )
+from .runtime.progress import Progress, Writer
 from .runtime.result import Result
 from .runtime.steps import Retry, in_thread, step_key
 from .values.caller import Caller
@@ -86,6 +87,7 @@ __all__ = [
     "NoteEvent",
     "Part",
     "Pending",
+    "Progress",
     "PublicError",
     "Question",
     "Request",
@@ -109,6 +111,7 @@ __all__ = [
     "Workflow",
     "WorkflowChanged",
     "WorkflowTool",
+    "Writer",
     "clip",
     "in_thread",
     "read_messages",

@@ -33,10 +33,11 @@ from .runtime import calls, speech
 from .runtime.asks import Ask, Asking, excluded
 from .runtime.events import NoteEvent, UsageEvent
 from .runtime.frames import Frame
+from .runtime.progress import LongStep, Progress
 from .runtime.promise import Done, Promise
 from .runtime.races import Race
 from .runtime.speech import as_reply
-from .runtime.steps import Retry, Seconds, Step, running_step, seconds
+from .runtime.steps import Retry, Seconds, Step, part_of, running_step, seconds
 from .runtime.wakeups import EventKey, Sleep, WaitFor
 from .values.caller import Caller
 from .values.messages import Message, Transcript
@@ -118,6 +119,24 @@ class Context(Generic[Deps]):
         scope = self._frame.enter()
         step = Step(scope, scope.claim(), fn, args, retry, timeout, name)
         return Promise(self._track(step.run()), "step")
+
+    def long_step(
+        self,
+        fn: Callable[[Progress, *Args], Awaitable[T]],
+        *args: *Args,
+        retry: int | Retry | None = None,
+        timeout: Seconds | None = None,
+        name: str | None = None,
+    ) -> Call[T]:
+        """A step that saves its progress: `await fn(progress, *args)`.
+
+        What it puts in `progress` and commits is there for its next attempt, on any replica.
+        """
+        scope = self._frame.enter()
+        if callable(fn) and not inspect.iscoroutinefunction(fn):
+            raise TypeError("A long step is written `async def work(progress, ...)`.")
+        step = LongStep(scope, scope.claim(), fn, args, retry, timeout, name)
+        return Promise(self._track(step.run()), "long_step")
 
     def produce(
         self,
@@ -452,7 +471,8 @@ class Context(Generic[Deps]):
         """Inside an async step: add a model call's tokens to the usage of the response."""
         if (step := _step_of(self._frame)) is None:
             raise UsageError("Report usage inside the step that spent it, so that it counts once.")
-        self._frame.run.emit_from_step(UsageEvent(self._frame.path, step.address, usage))
+        address = (part_of(step) or step).address
+        self._frame.run.emit_from_step(UsageEvent(self._frame.path, address, usage))
 
 
 class State:

@@ -21,7 +21,16 @@ from rejoinder.server import cli, create_app
 from rejoinder.server.settings import Settings
 
 MODULES = ("", ".engine", ".orchestrations", ".testing", ".server")
-MADE_BY_REJOINDER = {"Context", "Workflow", "WorkflowTool", "Transcript", "Pending", "Result"}
+MADE_BY_REJOINDER = {
+    "Progress",
+    "Writer",
+    "Context",
+    "Workflow",
+    "WorkflowTool",
+    "Transcript",
+    "Pending",
+    "Result",
+}
 
 
 def signature(function):

@@ -9,6 +9,7 @@
     blame            which records to undo when a failure ends a turn
     redaction        emptying deleted messages in a step's arguments
     steps, speech    effects; and messages to the client and the transcript
+    progress         steps that save their progress as they go
     waits, asks      pausing until something outside the run happens; a request is one such wait
     wakeups          the other two waits: a timer, and an event
     calls, races     sub-workflows and `gather`; `race`

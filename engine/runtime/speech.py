@@ -19,10 +19,11 @@ from .steps import Step
 class Speech:
     """One message on its way out, piece by piece."""
 
-    __slots__ = ("address", "frame", "pieces", "quiet")
+    __slots__ = ("address", "author", "frame", "pieces", "quiet")
 
-    def __init__(self, frame: Frame, address: str, quiet: bool) -> None:
+    def __init__(self, frame: Frame, address: str, quiet: bool, author: str | None = None) -> None:
         self.frame, self.address, self.quiet = frame, address, quiet or frame.quiet
+        self.author = author or frame.workflow.name
         self.pieces: list[str] = []
 
     def write(self, text: str) -> None:
@@ -32,7 +33,7 @@ class Speech:
             self.pieces.append(text)
             frame = self.frame
             if emit := frame.run.emit:
-                emit(DeltaEvent(frame.path, self.address, text, frame.workflow.name, self.quiet))
+                emit(DeltaEvent(frame.path, self.address, text, self.author, self.quiet))
 
     def end(self, message: Message, *, even_if_empty: bool) -> Message:
         """Finish with the whole message, and return it as it stands in the transcript."""
@@ -42,7 +43,7 @@ class Speech:
         if not text.startswith(written):
             raise UsageError("The message that a step returns must begin with what it wrote.")
         heard = bool(text) or even_if_empty or message.truncated or _has_files(message)
-        said, author = heard and not self.quiet, message.author or frame.workflow.name
+        said, author = heard and not self.quiet, message.author or self.author
         if run.transcript.has(message):
             placed = replace(message, said=said)
         else:
@@ -58,7 +59,7 @@ class Speech:
         return placed
 
     def cut_off(self, *, retried: bool) -> None:
-        frame, name = self.frame, self.frame.workflow.name
+        frame, name = self.frame, self.author
         if self.pieces and frame.run.emit:
             frame.run.emit(MessageEvent(frame.path, self.address, None, name, self.quiet, retried))
         self.pieces = []
@@ -68,7 +69,7 @@ class Speech:
         frame = self.frame
         if self.pieces and not self.quiet:
             heard = Message("assistant", "".join(self.pieces), truncated=True)
-            frame.run.transcript.add(heard, frame.workflow.name, True, frame.entry.address)
+            frame.run.transcript.add(heard, self.author, True, frame.entry.address)
 
 
 def _has_files(message: Message) -> bool:

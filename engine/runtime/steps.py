@@ -62,12 +62,32 @@ class Retry:
 running_step: ContextVar[Step | None] = ContextVar("running_step", default=None)
 
 
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A stretch of a long step with a key and a place in the trace of its own."""
+
+    step: Step
+    key: str
+    path: str
+    address: str
+
+
+running_part: ContextVar[Part | None] = ContextVar("running_part", default=None)
+
+
+def part_of(step: Step) -> Part | None:
+    """The part of this step that is running here, if one is."""
+    part = running_part.get()
+    return part if part is not None and part.step is step else None
+
+
 def step_key() -> str:
     """An idempotency key for the running step: the same on every attempt, on any replica."""
     step = running_step.get()
     if step is None:
         raise UsageError("step_key() works only inside a function that ctx.step is running.")
-    return mint(step.seed, step.address, step.name, *step.scope.owner.displacements(step.key))
+    key = mint(step.seed, step.address, step.name, *step.scope.owner.displacements(step.key))
+    return key if (part := part_of(step)) is None else mint(key, part.key)
 
 
 async def in_thread(call: Callable[[], Any]) -> Any:

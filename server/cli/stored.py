@@ -84,7 +84,8 @@ def _tree(response: Response, checkpoint: Checkpoint) -> Tree:
     nodes, rows = {"": root}, rows_of(checkpoint)
     for address in sorted(rows, key=lambda at: (at.count("/"), written_order(at), at)):
         above, _, key = address.rpartition("/")
-        if rows[address]["kind"] != "turns":
+        # The pieces of large values are many, and say nothing one by one.
+        if rows[address]["kind"] != "turns" and not key.startswith(f"{STATE}%piece:"):
             nodes[address] = nodes[above].add(_describe(key, rows[address]))
     transcript = checkpoint.transcript
     talk = root.add(_label("transcript", f"{len(transcript)} messages"))
