@@ -108,7 +108,7 @@ class Chat:
                 self._aside.print(
                     printable(f"{item.get('agent', self._agent)}: "), style="cyan", end=""
                 )
-            case "response.output_text.delta", _:
+            case "response.output_text.delta" | "response.refusal.delta", _:
                 print(printable(event["delta"]), end="", flush=True)
             case "response.output_item.done", "message":
                 print(flush=True)

@@ -1,6 +1,7 @@
 """The ids that the server mints. Each embeds its conversation, so any replica finds its record.
 
     conv_CCC    resp_CCCRRR    call_CCCQQQ    msg_CCCRRR7 (output item 7)    msg_CCCRRRi2 (input)
+    file_CCCRRR9p1 (part 1 of message 9 in the transcript of that response)
 
 Each part is 96 random bits, in hex.
 """
@@ -16,6 +17,7 @@ _CONVERSATION = re.compile(f"conv_{_PART}")
 _RESPONSE = re.compile(f"resp_{_PART}{_PART}")
 _CALL = re.compile(f"call_{_PART}{_PART}")
 _ITEM = re.compile(f"(?:msg|rs|fc|fco)_{_PART}{_PART}i?[0-9]{{1,9}}")
+_FILE = re.compile(f"file_{_PART}{_PART}([0-9]{{1,9}})p([0-9]{{1,9}})")
 _REF = re.compile(r"\[ref (call_[0-9a-f]{48})\]")
 
 ITEM_PREFIXES = {
@@ -42,6 +44,9 @@ class Id(NamedTuple):
     def item(self, kind: str, index: int | str) -> str:
         return f"{ITEM_PREFIXES.get(kind, 'msg')}_{self.conversation}{self.own}{index}"
 
+    def file(self, position: int, index: int) -> str:
+        return f"file_{self.conversation}{self.own}{position}p{index}"
+
 
 def mint() -> str:
     return os.urandom(12).hex()
@@ -63,6 +68,12 @@ def of_call(text: str | None) -> Id | None:
 def of_item(text: str | None) -> Id | None:
     """The response that an item belongs to."""
     return _parse(_ITEM, text)
+
+
+def of_file(text: str) -> tuple[Id, int, int] | None:
+    """The response that showed a file, the position of its message, and its index in that."""
+    match = _FILE.fullmatch(text)
+    return (Id(match[1], match[2]), int(match[3]), int(match[4])) if match else None
 
 
 def of_conversation(text: str) -> str | None:

@@ -130,7 +130,7 @@ def listed_output(item: OutputItem, response: Id, index: int) -> Json:
     listed = {"type": kind, "id": response.item(kind, index), "status": status}
     if kind == "function_call":
         return listed | item
-    parts = [text_part(kind, item["text"])] if "text" in item else []
+    parts = [output_part(item)] if "text" in item else []
     if kind == "reasoning":
         return listed | {"summary": parts, "agent": item["agent"]}
     return listed | {"role": "assistant", "content": parts, "agent": item["agent"]}
@@ -143,7 +143,16 @@ def listed_input(item: Json, response: Id, index: int) -> Json:
 def without_content(item: Json) -> Json:
     """A listed item or an output item with all that was said in it removed."""
     empty = {"text": "", "content": [], "summary": [], "arguments": "{}", "output": ""}
+    empty["annotations"] = []
     return {name: empty.get(name, value) for name, value in item.items()}
+
+
+def output_part(item: OutputItem) -> Json:
+    """The one listed part of an output item that has text."""
+    if "refusal" in item:
+        return _said(Declined(item["text"]))
+    part = text_part(item["type"], item["text"])
+    return part | {"annotations": item["annotations"]} if "annotations" in item else part
 
 
 def text_part(kind: str, text: str) -> Json:

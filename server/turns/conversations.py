@@ -158,7 +158,8 @@ def _listed_gist(item: Json) -> tuple[str, ...]:
 
 def _gists(message: Message) -> list[tuple[str, ...]]:
     """What tells a message's items from others. A call's id does not: a client sees another."""
-    gists: list[tuple[str, ...]] = [(message.role, message.text)]
+    only_calls = not message.text and any(isinstance(part, ToolCall) for part in message.content)
+    gists: list[tuple[str, ...]] = [] if only_calls else [(message.role, message.text)]
     for part in message.content:
         if isinstance(part, ToolCall):
             gists.append(("call", part.name, part.arguments))

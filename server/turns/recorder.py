@@ -18,6 +18,7 @@ from rejoinder.engine import (
     UsageEvent,
 )
 
+from ..ledger.annotations import annotations_of
 from ..ledger.items import mend
 from ..ledger.records import Response, usage_of, usage_row
 from .timeline import Encoder, Timeline
@@ -70,15 +71,19 @@ class Recorder:
     def record(self, event: Event) -> None:
         match event:
             case DeltaEvent():
+                if event.declined and not event.quiet:
+                    self.timeline.refuse(event.address, event.author)
                 self.timeline.write(event.address, event.text, event.author, event.quiet)
             case CallEvent():
                 self.note("call", event.path, event.address, event.phase)
             case MessageEvent(message=message):
+                if message is not None and not event.quiet:
+                    self.truncated = message.truncated
+                    if found := annotations_of(message, event.citations, self._response):
+                        self.timeline.annotate(event.address, event.author, found)
                 whole = message is not None and not message.truncated
                 keep = not event.retried
                 self.timeline.end(event.address, event.author, event.quiet, whole=whole, keep=keep)
-                if message is not None and not event.quiet:
-                    self.truncated = message.truncated
             case StepEvent():
                 self.steps += event.phase != "started"
                 self.note("step", event.path, event.address, event.phase, event.name)

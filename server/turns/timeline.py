@@ -110,6 +110,16 @@ class Timeline:
         if self._encoder and draft is self._queue[0]:
             self._encoder.delta(text)
 
+    def refuse(self, speaker: str, agent: str) -> None:
+        """What this speaker is about to write is a refusal."""
+        item = {"type": "message", "agent": mend(agent), "refusal": True}
+        self._speaking[speaker] = self._enqueue(item)
+
+    def annotate(self, speaker: str, agent: str, annotations: list[Json]) -> None:
+        draft = self._speaking.get(speaker) or self._speak(speaker, agent, False)
+        if "refusal" not in draft.item:
+            draft.item["annotations"] = annotations
+
     def end(self, speaker: str, agent: str, quiet: bool, *, whole: bool, keep: bool = True) -> None:
         """A speaker has finished. What it said is dropped unless `keep`: it will be said again."""
         draft = self._speaking.get(speaker) or self._speak(speaker, agent, quiet)

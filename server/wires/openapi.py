@@ -141,6 +141,8 @@ def _paths() -> _Schema:
     body = _record(stream=_BOOLEAN, background=_BOOLEAN)
     resume = route(f"POST {at}/resume", "resumeResponse", "Resume a failure", or_stream, body=body)
     resume["requestBody"]["required"] = False
+    any_bytes = {"*/*": {"schema": _STRING | {"format": "binary"}}}
+    route("GET /files/{file_id}/content", "getFileContent", "Read a file of a reply", any_bytes)
     route(f"GET {at}/input_items", "listInputItems", "List a response's input", items, **paging)
     trace = _json(_record({"object": _enum("list"), "data": _list(_ref("TraceEvent"))}))
     route(f"GET {at}/trace", "getTrace", "List the run's inner events, for an operator", trace)

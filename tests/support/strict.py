@@ -110,8 +110,23 @@ def _spec_validator(name: str) -> Draft202012Validator:
 
 def _check_spec(name: str, value: Json) -> None:
     """`name` is a schema's, or an event's type."""
-    if SPEC and (error := best_match(_spec_validator(name).iter_errors(value))):
+    if not SPEC or _cites_a_file(value.get("annotation")):
+        return
+    if error := best_match(_spec_validator(name).iter_errors(_without_files(value))):
         _require(False, f"Open Responses refuses {error.json_path} ({error.message:.300})", value)
+
+
+def _cites_a_file(annotation: Any) -> bool:
+    """OpenAI's types have such an annotation, and Open Responses has none for a file."""
+    return isinstance(annotation, dict) and annotation.get("type") == "file_citation"
+
+
+def _without_files(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_files(each) for each in value if not _cites_a_file(each)]
+    if isinstance(value, dict):
+        return {name: _without_files(each) for name, each in value.items()}
+    return value
 
 
 def check_item(item: Json) -> None:
@@ -125,7 +140,8 @@ def check_item(item: Json) -> None:
     _require(item.get("phase", "") is not None, "phase is left out rather than null", item)
     for part in item.get("content") or ():
         if part["type"] == "output_text":
-            _require(part.get("logprobs") == [] == part["annotations"], "text has both lists", item)
+            lists = part.get("logprobs") == [] and isinstance(part["annotations"], list)
+            _require(lists, "text has both lists", item)
 
 
 def check_response(response: Json) -> None:
@@ -220,6 +236,8 @@ class _OpenItem:
     def feed(self, family: str, step: str, event: Json) -> None:
         mine = (event.get("item_id"), event.get("output_index")) == (self.item["id"], self.index)
         _require(mine, "an event belongs to the one open item", event)
+        if family == "output_text.annotation":
+            return _require(self.deltas is not None, "an annotation is of an open part", event)
         home, field = _TEXTS.get(family) or (_PARTS.get(family), "")
         _require(home == self.item["type"], f"no such event in a {self.item['type']}", event)
         index = event.get("content_index", event.get("summary_index", 0))

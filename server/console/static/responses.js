@@ -23,7 +23,7 @@ function rawText(item) {
   const parts = "output" in item ? item.output : (item.content ?? item.summary ?? []);
   if (typeof parts === "string") return parts;
   if (!Array.isArray(parts)) return JSON.stringify(parts);
-  return parts.map((part) => part.text ?? `[${part.type}]`).join("");
+  return parts.map((part) => part.text ?? part.refusal ?? `[${part.type}]`).join("");
 }
 
 /** The requests of an ended response, each in the shape that the inbox lists. */

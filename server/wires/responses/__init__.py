@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...http.endpoint import Handler
-from . import conversations, lists, requests, responses
+from . import conversations, files, lists, requests, responses
 from .events import WIRE
 
 __all__ = ["ROUTES", "WIRE"]
@@ -19,6 +19,7 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("POST", "/responses/{response_id}/resume", responses.resume),
     ("GET", "/responses/{response_id}/input_items", responses.input_items),
     ("GET", "/responses/{response_id}/trace", responses.trace),
+    ("GET", "/files/{file_id}/content", files.content),
     ("POST", "/conversations", conversations.create),
     ("GET", "/conversations", lists.list_conversations),
     ("GET", _CONVERSATION, conversations.retrieve),

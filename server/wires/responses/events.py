@@ -5,7 +5,7 @@ from __future__ import annotations
 from orjson import JSONEncodeError, dumps
 
 from ...errors import ApiError
-from ...ledger.items import Json, OutputItem, listed_output, mend, text_part
+from ...ledger.items import Json, OutputItem, listed_output, mend, output_part
 from ...ledger.records import RESPONSES_WIRE, Response
 from ..sse import DONE, escape, last_events
 from .render import failure, render_response
@@ -15,12 +15,17 @@ _ENDINGS = {"completed": "response.completed", "incomplete": "response.incomplet
 # For each type of text item: the event of a part, the event of its text, and the part's index.
 _TEXT_EVENTS = {
     "message": ("response.content_part", "response.output_text", "content_index"),
+    "refusal": ("response.content_part", "response.refusal", "content_index"),
     "reasoning": (
         "response.reasoning_summary_part",
         "response.reasoning_summary_text",
         "summary_index",
     ),
 }
+
+
+def _form_of(item: OutputItem) -> str:
+    return "refusal" if "refusal" in item else str(item["type"])
 
 
 def _frame(kind: str, number: int, fields: Json) -> bytes:
@@ -74,12 +79,13 @@ class ResponsesEncoder:
         listed = as_declared(listed_output(empty, self._id, index), self._options)
         self._event("response.output_item.added", {"output_index": index, "item": listed})
         if kind in _TEXT_EVENTS:
-            part_event, text_event, _ = _TEXT_EVENTS[kind]
+            part_event, text_event, _ = _TEXT_EVENTS[form := _form_of(item)]
             place = self._place(kind, index)
-            self._event(f"{part_event}.added", place | {"part": text_part(kind, "")})
+            bare = {name: value for name, value in empty.items() if name != "annotations"}
+            self._event(f"{part_event}.added", place | {"part": output_part(bare | {"text": ""})})
             # Deltas are most of all events, so all that they share is encoded once.
             shared = {"type": f"{text_event}.delta", **place}
-            if kind == "message":
+            if form == "message":
                 shared["logprobs"] = []
             head = b"event: %b.delta\ndata: %b" % (text_event.encode(), dumps(shared)[:-1])
             self._delta = head + b',"sequence_number":%d,"delta":%b}\n\n'
@@ -96,11 +102,15 @@ class ResponsesEncoder:
         kind = item["type"]
         listed = as_declared(listed_output(item, self._id, index), self._options)
         if "text" in item:
-            part_event, text_event, _ = _TEXT_EVENTS[kind]
-            place, text = self._place(kind, index), item["text"]
-            logprobs: Json = {"logprobs": []} if kind == "message" else {}
-            self._event(f"{text_event}.done", place | {"text": text} | logprobs)
-            self._event(f"{part_event}.done", place | {"part": text_part(kind, text)})
+            part_event, text_event, _ = _TEXT_EVENTS[form := _form_of(item)]
+            place = self._place(kind, index)
+            for number, annotation in enumerate(item.get("annotations", ())):
+                added = {"annotation_index": number, "annotation": annotation}
+                self._event("response.output_text.annotation.added", place | added)
+            done: Json = {"refusal" if form == "refusal" else "text": item["text"]}
+            logprobs: Json = {"logprobs": []} if form == "message" else {}
+            self._event(f"{text_event}.done", place | done | logprobs)
+            self._event(f"{part_event}.done", place | {"part": output_part(item)})
         elif listed["type"] == "custom_tool_call":
             place = {"item_id": listed["id"], "output_index": index}
             self._event("response.custom_tool_call_input.delta", place | {"delta": listed["input"]})

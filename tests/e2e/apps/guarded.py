@@ -4,7 +4,8 @@ import json
 
 from desk import passage, record
 
-from rejoinder import Agent, Context, Request, tool, workflow
+from rejoinder import Agent, Context, Message, Request, tool, workflow
+from rejoinder.engine import File
 from rejoinder.orchestrations import handoff, magentic
 from rejoinder.testing import ScriptedModel
 
@@ -16,6 +17,11 @@ class Approve(Request[bool], name="approve"):
 @workflow
 async def echo(ctx: Context, text: str) -> str:
     return text
+
+
+@workflow
+async def attach(ctx: Context, text: str) -> Message:
+    return Message("assistant", [File(f"data:text/plain,{text}")])
 
 
 @workflow
@@ -146,6 +152,7 @@ def agent(name, script, **options):
 
 worker = agent("worker", lambda prompt: "x" * 200)
 agents = [
+    attach,
     *(echo, recall, chat, hoard, whoami, question, refund, countersign, poll, verdict),
     *(slow, steps, bloat, crash, worker),
     agent("clerk", clerk, tools=[close]),

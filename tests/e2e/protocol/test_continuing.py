@@ -290,7 +290,7 @@ def test_a_broken_turn_keeps_its_finished_tool_results_in_the_transcript(api, mo
     assert failed["status"] == "failed"
 
     assert text(api.go_on(failed, "Well?")) == "Here."
-    assert model.calls[-1].messages[-2:] == [("tool", "the secret stock"), ("user", "Well?")]
+    assert model.calls[-1].messages[-3::2] == [("tool", "the secret stock"), ("user", "Well?")]
 
 
 def test_a_failed_turn_with_no_hold_is_resumed_once(api, job):

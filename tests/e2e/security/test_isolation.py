@@ -47,7 +47,9 @@ class Victim:
         conversation = ann.http.post("/conversations", json={}).json()["id"]
         ann.create("recall", "Her secret.", conversation=conversation)
         self.response = ann.create("question", "Hers too.", conversation=conversation, stream=True)
+        (file,) = ann.create("attach", "Hers")["output"][0]["content"][0]["annotations"]
         self.ids = {
+            "file_id": file["file_id"],
             "conversation_id": conversation,
             "response_id": self.response["id"],
             "call_id": calls(self.response)[0],
