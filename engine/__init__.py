@@ -46,7 +46,7 @@ from .runtime.events import (
 )
 from .runtime.progress import Progress, Writer
 from .runtime.result import Result
-from .runtime.steps import Retry, in_thread, step_key
+from .runtime.steps import Retry, in_thread, step_key, trace_step
 from .values.caller import Caller
 from .values.messages import (
     Citation,
@@ -117,5 +117,6 @@ __all__ = [
     "read_messages",
     "read_yes_no",
     "step_key",
+    "trace_step",
     "workflow",
 ]

@@ -7,8 +7,8 @@ print("""# Settings
 
 Each setting is a variable (`REJOINDER_LEASE_SECONDS`), a flag of `rejoinder serve`
 (`--lease-seconds`) and a keyword of `create_app` (`lease_seconds=`). A flag or keyword wins over
-the variable. `api_keys` and `gateway_secret` have no flag, since anyone on the machine can read a
-command line. Lists are separated by commas. `host`, `port`, `workers`, `reload`, `log_level` and
+the variable. Keys and secrets have no flag, since anyone on the machine can read a command line.
+Lists are separated by commas. `host`, `port`, `workers`, `reload`, `log_level` and
 `log_format` matter only to the command line.
 
 | Setting | Default | Meaning |

@@ -15,6 +15,7 @@ from typing import Any
 from rejoinder.engine.host import Catalog
 
 from .background.sweeper import Sweeper
+from .ledger.encryption import encrypted
 from .settings import Settings, SettingsError
 from .stores import Risk, StoreUnavailable, open_store
 from .telemetry.metrics import Metrics
@@ -73,6 +74,7 @@ class Lifetime:
                 store = open_store(
                     settings.store, wait_replicas=settings.wait_replicas, wait_aof=settings.wait_aof
                 )
+                store = encrypted(store, settings.encryption_secrets)
                 stack.push_async_callback(store.close)
                 risks = await store.open()
                 refuse_data_loss(risks, settings, self.access)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import difflib
 import ipaddress
 import re
@@ -20,7 +21,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 _PREFIX = "REJOINDER_"
 _MIB = 1024 * 1024
-_CREDENTIALS = ("api_keys", "api_keys_file", "gateway_secret")
+_CREDENTIALS = ("api_keys", "api_keys_file", "gateway_secret", "encryption_keys")
 
 
 class SettingsError(ValueError):
@@ -31,6 +32,16 @@ def _split(value: Any) -> Any:
     if isinstance(value, str):
         return [entry.strip() for entry in re.split(r"[,\n]", value) if entry.strip()]
     return value
+
+
+def _encryption_secrets(keys: tuple[SecretStr, ...]) -> list[bytes | None]:
+    texts = [key.get_secret_value().rstrip("=") for key in keys]
+    for number, text in enumerate(texts, 1):
+        if not re.fullmatch(r"clear|[A-Za-z0-9+/_-]{43}", text):
+            raise ValueError(
+                f"key {number} is not 32 bytes in base64. Make one with `openssl rand -base64 32`"
+            )
+    return [None if text == "clear" else base64.urlsafe_b64decode(f"{text}=") for text in texts]
 
 
 _List = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
@@ -72,6 +83,9 @@ class Settings(BaseSettings):
     )
     allow_data_loss: bool = Field(
         False, description="Start on a Redis that may evict, or that keeps nothing over a restart."
+    )
+    encryption_keys: _Secrets = Field(
+        (), description="Keys of 32 bytes in base64, for all that is stored. The first one seals."
     )
     retention_seconds: _Seconds = Field(
         30 * 86400, description="How long a conversation is kept after its last activity."
@@ -143,7 +157,7 @@ class Settings(BaseSettings):
     metrics_tenant: str | None = Field(
         None,
         description="The one tenant that may read /metrics, which count all tenants' turns. "
-        "Unset, any tenant that may use every agent can.",
+        "Where there can be several tenants, no other can.",
     )
 
     # Limits
@@ -171,6 +185,9 @@ class Settings(BaseSettings):
     tenant_requests_per_minute: _Count | None = Field(
         None, description="The most requests that a tenant makes in a minute, across replicas."
     )
+    tenant_tokens_per_day: _Count | None = Field(
+        None, description="The tokens in a day (UTC) past which a tenant's new turns are refused."
+    )
 
     # Logs
     log_level: Literal["debug", "info", "warning", "error"] = Field(
@@ -180,11 +197,26 @@ class Settings(BaseSettings):
         "auto", description="JSON lines or plain text; auto is text on a terminal, else JSON."
     )
     log_content: bool = Field(False, description="Log what users and agents say, too.")
+    trace_content: bool = Field(
+        False, description="Keep steps' arguments and results, and models' prompts, in traces."
+    )
+
+    @property
+    def encryption_secrets(self) -> list[bytes | None]:
+        """None stands for the word `clear`."""
+        return _encryption_secrets(self.encryption_keys)
+
+    @field_validator("encryption_keys")
+    @classmethod
+    def _keys(cls, keys: tuple[SecretStr, ...]) -> tuple[SecretStr, ...]:
+        if keys and not any(_encryption_secrets(keys)):
+            raise ValueError("it has no key. Make one with `openssl rand -base64 32`")
+        return keys
 
     @model_validator(mode="before")
     @classmethod
     def _drop_blanks(cls, given: dict[str, Any]) -> dict[str, Any]:
-        """A blank value is an unset one, unless that would switch authentication off."""
+        """A blank value is an unset one, unless that would switch a protection off."""
         kept = {}
         for name, value in given.items():
             if isinstance(value, str):

@@ -76,6 +76,8 @@ async def invoke(frame: Frame, strand: Strand, value: Any, finish: Finish[T]) ->
         if not known_to_fail:
             await strand.pass_gate()
             run.journal.amend(entry, failed=True)
+            if run.observe and not frame.workflow._transparent:
+                run.observe(entry.address, {"escaped": error})
             report(frame, "failed")
         hand_up_hold(frame)
         strand.scope = outer

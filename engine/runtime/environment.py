@@ -48,6 +48,8 @@ class Environment:
         self.outputs: list[Any] = []
         self.emit: Callable[[Event], None] | None = None
         """Set by the host. Gets each event as the journal records its cause."""
+        self.observe: Callable[[str, Mapping[str, Any]], None] | None = None
+        """Set by the host. Gets the address of a step or call, with live values for its trace."""
         self.on_commit: Callable[[], Awaitable[None]] | None = None
         """Set by the host. Returns once all changes to the journal so far are durable."""
         self.intercept: Callable[[str, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None

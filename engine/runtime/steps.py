@@ -98,6 +98,17 @@ async def in_thread(call: Callable[[], Any]) -> Any:
     return await (await step.start_in_thread(call))
 
 
+def trace_step(*, error: BaseException | None = None, **content: Any) -> None:
+    """Add to the trace of the running step. Outside a step, this does nothing.
+
+    An `error` that the step has handled marks it as failed there. The server keeps `content` only
+    with `trace_content`.
+    """
+    if (step := running_step.get()) is not None:
+        step.handled_error |= error is not None
+        step.observe(**content, **({} if error is None else {"error": error}))
+
+
 def seconds(value: Seconds | None, what: str) -> float | None:
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if number is not None and (isinstance(number, str) or not 0 <= number < LONGEST_SECONDS):
@@ -109,6 +120,7 @@ class Step:
     """One effect. Subclasses change what an attempt does and how its result is recorded."""
 
     kind = "step"
+    handled_error = False
     _strand: Strand
     """The strand of the attempt that is under way."""
 
@@ -141,7 +153,7 @@ class Step:
         self.retry = Retry(retry) if isinstance(retry, int) else retry
         self.timeout = seconds(timeout, f"step {self.name}")
         self.hints = annotations_of(fn)
-        self.print = self._fingerprint(bound)
+        self.print, self._given = self._fingerprint(bound), bound
         self.entry = scope.recorded(key, self.kind, self.name, self.print)
 
     @property
@@ -190,6 +202,10 @@ class Step:
         for race in strand.fork.races:
             race.steps[strand] = self.address
         self._report("started")
+        if self._given:
+            self.observe(
+                arguments=["<deps>" if x is not None and x is run.deps else x for x in self._given]
+            )
         cause = None
         try:
             if run.intercept is None:
@@ -200,10 +216,12 @@ class Step:
             if strand.closed:  # it swallowed its cancellation, so this may be half a result
                 raise Halt
             outcome = {"result": self.keep(result)}
+            self.observe(result=result)
         except Exception as error:
             if strand.over:
                 raise Halt from error
             cause = error
+            self.observe(error=error)
             self.give_up(retried=False)
             outcome = {
                 "error": record_failure(error, frame.types, run.transcript),
@@ -214,7 +232,7 @@ class Step:
                 self.give_up(retried=False)
             raise
         entry = self.scope.record(self.key, self.kind, self.name, self.print, **outcome)
-        self._report("finished" if cause is None else "failed")
+        self._report("finished" if cause is None and not self.handled_error else "failed")
         for race in strand.fork.races:
             del race.steps[strand]
         if late := strand in run.scheduler.stragglers:
@@ -234,6 +252,7 @@ class Step:
                 spent = retry is None or failures >= retry.times or not isinstance(error, retry.on)
                 if retry is None or spent or strand.over or strand.fork.cut_off:
                     raise
+                self.observe(retried=error)
             self.give_up(retried=True)
             delay = min(retry.delay * 2 ** min(failures, 32), retry.max_delay)
             failures += 1
@@ -304,6 +323,10 @@ class Step:
 
     def give_up(self, *, retried: bool) -> None:
         """An attempt has failed."""
+
+    def observe(self, **facts: Any) -> None:
+        if self.kind == "step" and (observe := self.scope.frame.run.observe):
+            observe(self.address, facts)
 
     def _report(self, phase: Phase) -> None:
         if self.kind == "step" and (emit := self.scope.frame.run.emit):

@@ -10,7 +10,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from rejoinder.engine import Context, Decline, Declined, Message, PublicError, ToolCall, Usage
+from rejoinder.engine import (
+    Context,
+    Decline,
+    Declined,
+    Message,
+    PublicError,
+    ToolCall,
+    Usage,
+    trace_step,
+)
 
 from ..models import Model, Prompt, Reply
 from ..models.faults import is_too_long
@@ -77,6 +86,7 @@ class Asker:
         return (await self._call(ctx, prompt, write)).message
 
     async def _call(self, ctx: Context, prompt: Prompt, write: Write) -> Reply:
+        trace_step(prompt=prompt)
         reply = await self.model.reply(prompt, write)
         if reply.usage is not None:
             ctx.report(reply.usage)

@@ -26,6 +26,7 @@ from rejoinder.engine import (
     Workflow,
     WorkflowTool,
     clip,
+    trace_step,
 )
 
 from ..models import ToolSpec
@@ -208,12 +209,14 @@ class Toolbox:
             return await found.run(ctx, _arguments(found, call, given, route.arguments))
 
         async def run(write: Callable[[str], None]) -> Message:
+            trace_step(arguments=call.arguments)
             try:
                 result = self._around(ctx, call, run_tool) if self._around else run_tool(call)
                 return self._result(call, await result)
             except (UsageError, Decline):
                 raise
             except Exception as error:
+                trace_step(error=error)
                 return self._failure(call, error)
 
         return await ctx.produce(run, name=f"tool:{call.name}")

@@ -12,7 +12,8 @@ from rejoinder.engine.host import Refusal
 
 from ..settings import Settings, SettingsError
 from ..stores import StoreUnavailable
-from .flags import with_settings
+from . import operating
+from .flags import ApiKey, Url, with_settings
 from .mistakes import Mistake, printable
 from .serve import serve as run_server
 from .targets import load_targets
@@ -58,7 +59,7 @@ def serve(targets: Targets, settings: Settings) -> None:
     """Serve workflows, as in `rejoinder serve app.py --store redis://localhost`.
 
     A target may also define `deps` and `authenticate`. Each flag is also a variable, such as
-    REJOINDER_LEASE_SECONDS. Keys are only variables: REJOINDER_API_KEYS, REJOINDER_GATEWAY_SECRET.
+    REJOINDER_LEASE_SECONDS. Keys and secrets, such as REJOINDER_API_KEYS, are only variables.
     """
     run_server(targets, settings)
 
@@ -85,15 +86,8 @@ def demo(settings: Settings) -> None:
 @app.command()
 def chat(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="The name of a served agent.")],
-    url: Annotated[
-        str | None,
-        typer.Option(
-            envvar="REJOINDER_URL", help="The server.", show_default="http://127.0.0.1:8000"
-        ),
-    ] = None,
-    api_key: Annotated[
-        str | None, typer.Option(envvar="REJOINDER_API_KEY", help="A bearer key.")
-    ] = None,
+    url: Url = None,
+    api_key: ApiKey = None,
 ) -> None:
     """Chat with an agent, a line at a time, from a terminal or a pipe.
 
@@ -101,8 +95,7 @@ def chat(
     """
     from .chat import Chat
 
-    local = f"http://127.0.0.1:{os.environ.get('REJOINDER_PORT') or 8000}"
-    if not Chat(url or local, agent, api_key).run():
+    if not Chat(url, agent, api_key).run():
         raise typer.Exit(1)
 
 
@@ -167,6 +160,9 @@ def erase_tenant(
     if not yes:
         typer.confirm(f"Erase every conversation of tenant {tenant!r}?", abort=True)
     print(f"Erased {asyncio.run(stored.erase_tenant(settings, tenant))} records.")
+
+
+app.add_typer(operating.commands)
 
 
 def main() -> None:

@@ -11,23 +11,16 @@ import httpx
 from rich.console import Console
 
 from .mistakes import Mistake, printable
+from .remote import Refused, check, client_options, unreachable
 
 Json = dict[str, Any]
 
 
-class _Refused(Mistake):
-    def __init__(self, error: Json) -> None:
-        super().__init__(error.get("message", "The server refused the request."))
-        self.code = error.get("code")
-
-
 class Chat:
-    def __init__(self, url: str, agent: str, api_key: str | None) -> None:
-        self._url, self._agent = url if "://" in url else f"http://{url}", agent
-        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
-        self._http = httpx.Client(
-            base_url=self._url, headers=headers, timeout=httpx.Timeout(10, read=120)
-        )
+    def __init__(self, url: str | None, agent: str, api_key: str | None) -> None:
+        options = client_options(url, api_key)
+        self._url, self._agent = options["base_url"], agent
+        self._http = httpx.Client(**options, timeout=httpx.Timeout(10, read=120))
         self._aside = Console(
             stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
@@ -40,14 +33,11 @@ class Chat:
         """Chat until the input ends. Returns whether the last turn went well."""
         with self._http:
             try:
-                self._check(self._http.get(f"models/{self._agent}"))
+                check(self._http.get(f"models/{self._agent}"))
                 while (sent := self._next_input()) is not None:
                     self._turn(sent)
             except httpx.HTTPError as error:
-                raise Mistake(
-                    f"Cannot talk to {self._url}: {error or type(error).__name__}. "
-                    "Is `rejoinder serve` running there?"
-                ) from None
+                raise unreachable(self._url, error) from None
         return not self._failed
 
     def _next_input(self) -> str | list[Json] | None:
@@ -75,7 +65,7 @@ class Chat:
         try:
             for event in self._events(body):
                 self._show(event)
-        except _Refused as refusal:
+        except Refused as refusal:
             if refusal.code not in ("invalid_answer", "invalid_request"):
                 raise
             self._failed = True
@@ -83,23 +73,13 @@ class Chat:
 
     def _events(self, body: Json) -> Iterator[Json]:
         with self._http.stream("POST", "responses", json=body | {"stream": True}) as reply:
-            self._check(reply)
+            check(reply)
             for line in reply.iter_lines():
                 if line == "data: [DONE]":
                     return
                 if line.startswith("data: "):
                     yield json.loads(line.removeprefix("data: "))
         raise Mistake("The stream broke off. The response goes on without this client.")
-
-    def _check(self, reply: httpx.Response) -> None:
-        if reply.status_code != 200:
-            try:
-                error = dict(json.loads(reply.read())["error"])
-            except (ValueError, KeyError, TypeError):
-                error = {
-                    "message": f"{self._url} answered {reply.status_code}, as no Rejoinder does."
-                }
-            raise _Refused(error)
 
     def _show(self, event: Json) -> None:
         item = event.get("item", {})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +13,13 @@ from ..settings import Settings, load_settings
 
 _COMMON = ("host", "port", "store", "lease_seconds", "workers", "reload")
 # Anyone on the machine can read a command line.
-_SECRET = ("api_keys", "gateway_secret")
+_SECRET = ("api_keys", "gateway_secret", "encryption_keys")
+
+Url = Annotated[
+    str | None,
+    typer.Option(envvar="REJOINDER_URL", help="The server.", show_default="http://127.0.0.1:8000"),
+]
+ApiKey = Annotated[str | None, typer.Option(envvar="REJOINDER_API_KEY", help="A bearer key.")]
 
 
 def default_of(name: str) -> str:

@@ -7,8 +7,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 from rich.tree import Tree
 
@@ -27,33 +25,34 @@ from rejoinder.engine.host import (
 
 from ..ledger import erasure, ids
 from ..ledger.checkpoints import Base, Checkpoints
+from ..ledger.encryption import encrypted
 from ..ledger.reader import Ledger
 from ..ledger.records import Response
 from ..lifetime import enter_deps
 from ..settings import Settings
 from ..stores import Key, Store, open_store, redact
 from .mistakes import Mistake, printable
+from .progress import work_through
 from .targets import Served
 
 _REPLAY_SECONDS = 60
-_AT_ONCE = 32
 
 
 @asynccontextmanager
-async def _opened(settings: Settings, *, readonly: bool = True) -> AsyncIterator[Store]:
+async def opened(settings: Settings, *, readonly: bool = True) -> AsyncIterator[Store]:
     try:
         store = open_store(settings.store, readonly=readonly)
     except ValueError as error:
         raise Mistake(str(error)) from None
     try:
         await store.open()
-        yield store
+        yield encrypted(store, settings.encryption_secrets)
     finally:
         await store.close()
 
 
 async def erase_tenant(settings: Settings, tenant: str) -> int:
-    async with _opened(settings, readonly=False) as store:
+    async with opened(settings, readonly=False) as store:
         return await erasure.erase_tenant(store, tenant)
 
 
@@ -61,7 +60,7 @@ async def inspect(settings: Settings, response_id: str, tenant: str | None) -> T
     id = ids.of_response(response_id.strip())
     if id is None:
         raise Mistake(f"{response_id!r} is not a whole response id: resp_ and 48 hex digits.")
-    async with _opened(settings) as store:
+    async with opened(settings) as store:
         ledger = Ledger(store)
         link = await ledger.link(tenant or "default", id)
         if link is None and tenant is None:
@@ -120,7 +119,7 @@ def _label(title: str, detail: str) -> Text:
 async def check(settings: Settings, served: Served) -> tuple[int, list[str]]:
     """Replay every stored pause with effects off. Returns their number, and what went wrong."""
     catalog, pauses, problems = Catalog(served.agents), 0, []
-    async with _opened(settings) as store, AsyncExitStack() as stack:
+    async with opened(settings) as store, AsyncExitStack() as stack:
         deps = await enter_deps(served.deps, stack)
         ledger, checkpoints = Ledger(store), Checkpoints(store)
 
@@ -142,13 +141,7 @@ async def check(settings: Settings, served: Served) -> tuple[int, list[str]]:
                     problems.append(printable(f"{id.response} (tenant {key.tenant}): {why}"))
 
         keys = [key async for key in store.keys(None)]
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-            bar = progress.add_task("Replaying conversations", total=len(keys))
-            for start in range(0, len(keys), _AT_ONCE):
-                batch = keys[start : start + _AT_ONCE]
-                await asyncio.gather(*map(check_conversation, batch))
-                progress.advance(bar, len(batch))
+        await work_through(keys, check_conversation, "Replaying conversations")
     return pauses, sorted(problems)
 
 

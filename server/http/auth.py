@@ -37,7 +37,9 @@ class Auth:
         self._is_async = inspect.iscoroutinefunction(authenticate)
         self._agents = settings.tenant_agents
         self.enabled = bool(self._keys) or secret is not None or authenticate is not None
-        self._metrics_tenant = settings.metrics_tenant
+        tenants = {caller.tenant for caller in self._keys.values()}
+        has_one_tenant = len(tenants) == 1 and secret is None and authenticate is None
+        self._metrics_tenant = settings.metrics_tenant or (min(tenants) if has_one_tenant else None)
 
     async def caller(self, request: Request) -> Caller:
         if not self.enabled:
@@ -83,9 +85,7 @@ class Auth:
             return True
         if caller.user is not None and "operator" not in caller.roles:
             return False
-        if self._metrics_tenant is not None:
-            return caller.tenant == self._metrics_tenant
-        return self.may_use(caller, "*")
+        return caller.tenant == self._metrics_tenant
 
 
 def check_listen_address(settings: Settings, auth_enabled: bool) -> None:

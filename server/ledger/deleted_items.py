@@ -6,6 +6,7 @@ one write empties it wherever the server has put it:
 
 - its response's input or output, that response's piece of the transcript, and its event log;
 - the later responses that repeated it to the chat;
+- all that `trace_content` has added to their traces, where a prompt would repeat it;
 - exact copies in the journals and requests of pauses that have since been continued.
 
 What a workflow has made of it, and whatever is in `ctx.state`, stays.
@@ -32,7 +33,7 @@ from rejoinder.engine.host import (
 )
 
 from ..stores import Expect, Key, Store, Write
-from . import fields
+from . import fields, traces
 from .checkpoints import Checkpoints, own_piece
 from .items import REQUEST_INFO, Json, OutputItem, from_listed, listed_input, without_content
 from .reader import Ledger
@@ -174,6 +175,10 @@ class _Erasure:
         if (waiting, journal) != (response.waiting, response.journal):
             response.waiting, response.journal = waiting, journal
             self._responses[response.id.own] = response
+        trace = await self._field(name := fields.TRACE + response.id.own, list)
+        if trace and (bare := traces.without_content(trace)) != trace:
+            self._read[name] = bare
+            self._changed.add(name)
         if response.chain is not None:
             name = fields.JOURNAL + own_piece(response)
             rows = await self._field(name, dict)

@@ -19,6 +19,7 @@ from rejoinder.engine.host import dumps
 from ..settings import Settings
 from ..stores import Expect, Key, Store, Write
 from . import fields, ids
+from .encryption import blinded
 from .ids import Id
 from .records import Deletions, Response
 from .sealing import seal, unseal_as
@@ -52,8 +53,9 @@ async def read_head(store: Store, key: Key) -> Head:
     return Head(key, stored, Deletions.load(deletions))
 
 
-def _key(tenant: str, digest: str) -> Key:
-    return Key(tenant, f"history-{digest}")
+def _keys(store: Store, tenant: str, digest: str) -> list[Key]:
+    """One for each encryption key. Only the first is written and read."""
+    return [Key(tenant, f"history-{name}") for name in blinded(store, digest)]
 
 
 async def file_history(store: Store, settings: Settings, response: Response) -> None:
@@ -61,7 +63,7 @@ async def file_history(store: Store, settings: Settings, response: Response) -> 
     if (digest := response.history) is None:
         return
     tenant, id, until = response.tenant, response.id, store.now() + settings.retention_seconds
-    key, here = _key(tenant, digest), seal(id.response)
+    key, here = _keys(store, tenant, digest)[0], seal(id.response)
     write = Write({fields.ENDS_AT: Expect.ABSENT}, {fields.ENDS_AT: here}, proof=fields.ENDS_AT)
     write.keep_until = until
     if await store.write(key, write):
@@ -72,10 +74,12 @@ async def file_history(store: Store, settings: Settings, response: Response) -> 
 
 
 async def find_history(store: Store, tenant: str, digest: str) -> Id | None:
-    stored, ambiguous = await store.read(_key(tenant, digest), [fields.ENDS_AT, fields.AMBIGUOUS])
+    key = _keys(store, tenant, digest)[0]
+    stored, ambiguous = await store.read(key, [fields.ENDS_AT, fields.AMBIGUOUS])
     return ids.of_response(unseal_as(str, stored)) if stored and not ambiguous else None
 
 
 async def drop_history(store: Store, tenant: str, digest: str) -> None:
     """Other chats with the very same history lose the entry too, so they too begin a new run."""
-    await store.erase(_key(tenant, digest))
+    for key in _keys(store, tenant, digest):
+        await store.erase(key)

@@ -30,7 +30,7 @@ async def erase_conversation(store: Store, key: Key) -> None:
     """A turn that still runs in it loses its lease, and stops at its next write."""
     found = await _close_and_erase(store, key)
     if found.unreadable:
-        await _unlist_by_search(store, key.tenant, key.name)
+        await unlist_by_search(store, key.tenant, key.name)
 
 
 async def erase_tenant(store: Store, tenant: str) -> int:
@@ -40,7 +40,7 @@ async def erase_tenant(store: Store, tenant: str) -> int:
         await asyncio.gather(
             *(_close_and_erase(store, key) for key in keys[start : start + _AT_ONCE])
         )
-    await _unlist_by_search(store, tenant)
+    await unlist_by_search(store, tenant)
     for index in (fields.quota(tenant, "requests"), fields.quota(tenant, "turns")):
         while entries := await store.hinted(index, 0, math.inf, limit=_PAGE):
             await remove(store, entries)
@@ -72,7 +72,7 @@ async def erase_unreadable(store: Store, tenant: str, id: Id) -> None:
     commits = await store.fields(key, f"{fields.COMMIT}{id.own}:")
     await store.write(key, Write(delete=[*(prefix + id.own for prefix in prefixes), *commits]))
     if await _prune(store, key):
-        await _unlist_by_search(store, tenant, id.conversation)
+        await unlist_by_search(store, tenant, id.conversation)
     await store.erase(key, [id.own], record=False)
 
 
@@ -154,8 +154,10 @@ async def _drop_claims(
     )
 
 
-async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -> None:
-    """Remove the entries that no readable response names."""
+async def unlist_by_search(
+    store: Store, tenant: str, conversation: str = "", user: str | None = None
+) -> None:
+    """Remove the entries that no readable response names: all, or a conversation's or a user's."""
     found: list[Hint] = []
     offset, prefix = 0, f"call_{conversation}"
     while page := await store.hinted(fields.EXPIRY, 0, math.inf, limit=_PAGE, offset=offset):
@@ -163,9 +165,11 @@ async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -
         for entry in page:
             match indexes.read_expiry(entry):
                 case indexes.RequestExpiry(whose, call_id) as request if whose == tenant:
-                    found += request.all_entries() if call_id.startswith(prefix) else ()
+                    if call_id.startswith(prefix) and user in (None, request.owner):
+                        found += request.all_entries()
                 case indexes.Listed(_, whose) as listed if whose == tenant:
-                    found += listed.entries() if conversation in ("", listed.conversation) else ()
+                    if conversation in ("", listed.conversation) and user in (None, listed.user):
+                        found += listed.entries()
     await remove(store, found)
 
 

@@ -76,6 +76,12 @@ def branch(parent: str, sent: str) -> str:
     return f"{BRANCH}{parent}:{sent}"
 
 
+def split_branch(name: str) -> tuple[str, str]:
+    """A branch's field name up to its digests, and those."""
+    parent, _, digests = name.removeprefix(BRANCH).partition(":")
+    return branch(parent, ""), digests
+
+
 def commit(response: str, number: int) -> str:
     return f"{COMMIT}{response}:{number}"
 

@@ -3,9 +3,11 @@
     RJ1:<CRC-32>:<JSON>      a field
     RZ1:<zlib of an RJ1>     a large response
     RE1:<CRC-32>:<events>    an entry of an event log
+    RK1:<key>:<ciphertext>   any of those, encrypted
 
-Bytes under any other mark of this form were written by a later release. They are not damaged, so
-reading them raises `LaterFormat`, and the reader leaves them alone.
+encryption.py opens the last before it gets here, unless this replica lacks its key. Bytes under any
+other mark of this form were written by a later release. Neither is damaged, so reading them raises
+`LaterFormat`, and the reader leaves them alone.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from rejoinder.engine import CheckpointUnreadable, host
 from rejoinder.engine.host import LaterFormat, dumps, seal
 
 __all__ = [
+    "ENCRYPTED",
     "deflate",
     "digest",
     "inflate",
@@ -33,6 +36,8 @@ __all__ = [
 T = TypeVar("T")
 
 _ANY_MARK = re.compile(rb"R[A-Z][1-9][0-9]{0,5}:")
+ENCRYPTED = b"RK1:"
+_ANY_KEY = re.compile(ENCRYPTED + b"([0-9a-f]{8}):")
 _JSON, _DEFLATED, _EVENTS = b"RJ1:", b"RZ1:", b"RE1:"
 _EVENTS_HEADER = _EVENTS + b"%08x:"
 _EVENTS_HEADER_SIZE = len(_EVENTS_HEADER % 0)
@@ -92,8 +97,13 @@ def unseal_events(data: bytes) -> bytes:
 
 
 def _refuse_later_format(data: bytes) -> None:
+    if key := _ANY_KEY.match(data):
+        raise LaterFormat(
+            f"The stored data is encrypted under the key {key[1].decode()}, which this replica "
+            "lacks: add it to REJOINDER_ENCRYPTION_KEYS."
+        ) from None
     mark = _ANY_MARK.match(data)
-    if mark and mark[0] not in (_JSON, _DEFLATED, _EVENTS):
+    if mark and mark[0] not in (_JSON, _DEFLATED, _EVENTS, ENCRYPTED):
         raise LaterFormat(
             f"The stored data has the format {mark[0][:-1].decode()}, which a later release "
             "wrote: upgrade Rejoinder."

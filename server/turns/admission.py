@@ -28,7 +28,7 @@ from .idempotency import IdempotencyKey
 from .place import Place
 from .replay import Reading, meaning, new_run, restore
 from .replica import Replica
-from .request import TurnRequest
+from .request import BRINGS_INPUT, TurnRequest
 from .states import Failed
 from .targets import locate
 from .turn import Turn
@@ -129,6 +129,8 @@ async def _start(
     replica: Replica, request: TurnRequest, place: Place, choice: Choice, key: IdempotencyKey | None
 ) -> Ticket:
     assert choice.workflow is not None
+    if place.cause in BRINGS_INPUT:
+        await limits.check_budget(replica, request.caller.tenant)
     response = draft_response(request, place, choice, _new_id(place, key), replica.store.now())
     response.claim = key.record if key else None
     if place.input.messages:

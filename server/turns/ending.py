@@ -62,6 +62,7 @@ def conclude(
 
     if error := _error(replica, response, outcome):
         response.status, response.error = "failed", public_text(error, response)
+        recorder.note_failure(error)
     elif isinstance(outcome, Cancelled):
         response.status = "cancelled"
     else:

@@ -1,14 +1,16 @@
-"""The limits on a tenant's requests and turns, and on a replica's streams."""
+"""The limits on a tenant's requests, turns and tokens, and on a replica's streams."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from rejoinder.engine import Usage
+
 from ..errors import ApiError
 from ..ledger.records import Response
 from ..stores import StoreUnavailable
-from .replica import Replica
+from .replica import Replica, log
 
 
 async def count_request(replica: Replica, tenant: str) -> None:
@@ -25,6 +27,24 @@ async def count_turn(replica: Replica, response: Response) -> None:
     if not await replica.quotas.count_turn(response, seconds, limit):
         message = f"This tenant may run {limit:,} turns at once (tenant_concurrent_turns)."
         raise ApiError("rate_limit_exceeded", message)
+
+
+async def check_budget(replica: Replica, tenant: str) -> None:
+    limit, budgets = replica.settings.tenant_tokens_per_day, replica.budgets
+    if limit and await budgets.spent(tenant) >= limit:
+        message = (
+            f"This tenant has spent its {limit:,} tokens for today (tenant_tokens_per_day). "
+            "The day ends at midnight UTC."
+        )
+        raise ApiError("rate_limit_exceeded", message, retry_after=budgets.seconds_left_today())
+
+
+async def count_tokens(replica: Replica, tenant: str, usage: Usage | None) -> None:
+    if replica.settings.tenant_tokens_per_day and usage is not None:
+        try:
+            await replica.budgets.spend(tenant, usage.input_tokens + usage.output_tokens)
+        except StoreUnavailable as error:
+            log.warning("A turn's tokens will be counted with the next turn's: %s", error)
 
 
 async def release_turn(replica: Replica, response: Response) -> None:

@@ -21,37 +21,23 @@ from rejoinder.engine import (
 from ..ledger.annotations import annotations_of
 from ..ledger.items import mend
 from ..ledger.records import Response, usage_of, usage_row
+from .causes import Causes
 from .timeline import Encoder, Timeline
 
 _MOST_TRACE_ROWS = 10_000
-_TRACE_FIELDS = {
-    "call": ("phase",),
-    "step": ("phase", "name"),
-    "request": ("call_id", "kind", "to"),
-    "answer": ("call_id", "outcome", "user", "roles"),
-    "attempt": ("attempt",),
-    "truncated": (),
-}
-
-
-def render_trace(response: Response, rows: list[list[Any]]) -> list[dict[str, Any]]:
-    """A stored row is `[type, milliseconds since created_at, path, address, *details]`.
-
-    Types and details that a later release has added are left out.
-    """
-    return [
-        {"type": kind, "at": response.created_at + ms / 1000, "path": path, "address": address}
-        | dict(zip(_TRACE_FIELDS[kind], details, strict=False))
-        for kind, ms, path, address, *details in (row for row in rows if row[0] in _TRACE_FIELDS)
-    ]
 
 
 class Recorder:
     def __init__(
-        self, response: Response, encoder: Encoder | None, clock: Callable[[], float]
+        self,
+        response: Response,
+        encoder: Encoder | None,
+        clock: Callable[[], float],
+        causes: Causes,
     ) -> None:
         self._response, self._clock = response, clock
         self.timeline = Timeline(encoder)
+        self.causes = causes
         self.usage: Usage | None = None
         self.trace: list[list[Any]] = []
         self.truncated = False
@@ -75,7 +61,9 @@ class Recorder:
                     self.timeline.refuse(event.address, event.author)
                 self.timeline.write(event.address, event.text, event.author, event.quiet)
             case CallEvent():
-                self.note("call", event.path, event.address, event.phase)
+                self.note(
+                    "call", event.path, event.address, event.phase, *self.causes.take(event.address)
+                )
             case MessageEvent(message=message):
                 if message is not None and not event.quiet:
                     self.truncated = message.truncated
@@ -86,7 +74,14 @@ class Recorder:
                 self.timeline.end(event.address, event.author, event.quiet, whole=whole, keep=keep)
             case StepEvent():
                 self.steps += event.phase != "started"
-                self.note("step", event.path, event.address, event.phase, event.name)
+                self.note(
+                    "step",
+                    event.path,
+                    event.address,
+                    event.phase,
+                    event.name,
+                    *self.causes.take(event.address),
+                )
             case NoteEvent():
                 agent = event.path.rpartition("/")[2]
                 self.timeline.add({"type": "reasoning", "agent": agent, "text": mend(event.text)})
@@ -106,6 +101,10 @@ class Recorder:
                     "answer", event.path, event.address, event.request_id, event.outcome, *who
                 )
                 self._answers.append(self._audit(event, *who))
+
+    def note_failure(self, error: BaseException) -> None:
+        causes = {"error": self.causes.describe(error, in_any_case=True)}
+        self.note("failure", self._response.agent, "", causes)
 
     def _audit(self, event: AnswerEvent, user: str | None, roles: list[str]) -> dict[str, object]:
         response = self._response

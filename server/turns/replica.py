@@ -12,6 +12,7 @@ from rejoinder.engine import Caller, Workflow
 from rejoinder.engine.host import Catalog
 
 from ..ledger import ids
+from ..ledger.budgets import Budgets
 from ..ledger.checkpoints import Checkpoints
 from ..ledger.janitor import Janitor
 from ..ledger.leases import Leases
@@ -68,6 +69,7 @@ class Replica:
         self.janitor = Janitor(store, settings)
         self.leases = Leases(store, settings, self.janitor, self.name)
         self.quotas = Quotas(store)
+        self.budgets = Budgets(store, self.name)
         self.resent = Resent(self.ledger)
 
         self.turns: dict[ids.Id, LocalTurn] = {}

@@ -14,10 +14,10 @@ from ..ledger.erasure import erase_response, erase_unreadable
 from ..ledger.items import Json
 from ..ledger.reader import Link
 from ..ledger.records import Response
+from ..ledger.traces import render_trace, without_content
 from ..stores import Key
 from . import recovery
 from .erasing import try_to_erase
-from .recorder import render_trace
 from .replica import Replica
 
 May = Callable[[Caller, Response], bool]
@@ -89,11 +89,14 @@ async def _may_clear_away(replica: Replica, caller: Caller, id: ids.Id) -> bool:
 
 
 async def trace(replica: Replica, caller: Caller, given: str) -> list[Json]:
-    response = (await find(replica, caller, given, may_inspect)).response
+    link = await find(replica, caller, given, may_inspect)
+    response = link.response
     if not is_operator(caller):
         message = "A trace is for a key with no user, or with the role operator."
         raise ApiError("not_allowed", message)
-    events = render_trace(response, await replica.ledger.trace(response))
+    rows = await replica.ledger.trace(response)
+    shows_content = response.visible_to(caller) and not link.deletions.unerased
+    events = render_trace(response, rows if shows_content else without_content(rows))
     if answers := [event for event in events if event.get("outcome") == "answered"]:
         answer_to = answer_in(await replica.ledger.input_items(response))
         for event in answers:

@@ -29,6 +29,7 @@ from ..stores import StoreUnavailable
 from ..telemetry.logs import TURNS
 from ..telemetry.spans import TurnSpans, start_turn
 from . import limits
+from .causes import Causes
 from .ending import conclude, interrupted, public_text, still_waiting
 from .erasing import erase_after_turn
 from .feed import Feed
@@ -61,14 +62,15 @@ class Turn:
         phase: Phase = Phase.PLANNED,
     ) -> None:
         self.replica, self.response, self.phase = replica, response, phase
-        self.recorder = Recorder(response, replica.encoder_for(response), replica.store.now)
+        causes = Causes(with_content=replica.settings.trace_content)
+        self.recorder = Recorder(response, replica.encoder_for(response), replica.store.now, causes)
         self._run, self._base, self._traceparent = run, base, traceparent
         self._deletions = base.deletions
         self._fence: Fence
         self._writer = Writer(self)
         self._progress = Progress(run, self.recorder, base)
         self._timer: asyncio.TimerHandle | None = None
-        run.emit, run.on_commit = self._on_event, self._commit
+        run.emit, run.on_commit, run.observe = self._on_event, self._commit, causes.observe
 
         # What its client waits on.
         self.feed: Feed | None = None
@@ -217,6 +219,7 @@ class Turn:
         await directory.file_history(replica.store, replica.settings, response)
         await self._fence.finish(end)
         await limits.release_turn(replica, response)
+        await limits.count_tokens(replica, response.tenant, recorder.usage)
         self.response = response
         if response.store:
             replica.checkpoints.committed(response, outcome.checkpoint)

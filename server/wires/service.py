@@ -60,8 +60,7 @@ async def metrics(context: RequestContext) -> Reply:
         raise ApiError(
             "not_allowed",
             "/metrics counts all tenants' turns. It is for a key with no user or with the role "
-            "operator, whose tenant is REJOINDER_METRICS_TENANT or, if that is unset, may use "
-            "every agent.",
+            "operator, in the server's only tenant or the one in REJOINDER_METRICS_TENANT.",
         )
     body, content_type = context.replica.metrics.render()
     return Reply(body, media_type=content_type)

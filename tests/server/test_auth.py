@@ -127,3 +127,17 @@ def test_listening_beyond_loopback_needs_authentication_or_the_flag():
         check_listen_address(load_settings(host=host, allow_unauthenticated=True), False)
         with pytest.raises(SettingsError, match="--allow-unauthenticated"):
             check_listen_address(load_settings(host=host), False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "sees"),
+    [
+        ({"api_keys": "shop:a,shop/ann:b"}, True),
+        ({"api_keys": "shop:a,mall:b"}, False),
+        ({"api_keys": "shop:a", "gateway_secret": "s"}, False),
+        ({"api_keys": "shop:a,mall:b", "metrics_tenant": "shop"}, True),
+        ({"api_keys": "shop:a,mall:b", "metrics_tenant": "mall"}, False),
+    ],
+)
+def test_where_there_can_be_several_tenants_only_the_named_one_sees_metrics(settings, sees):
+    assert Auth(load_settings(**settings)).sees_metrics(Caller("shop")) is sees

@@ -6,7 +6,7 @@ from tests.support.processes import Server
 from tests.support.strict import checked_client
 
 HERE = Path(__file__).parent
-KEYS = "shop/customer:customer,shop/m/manager:manager,shop/f/finance:finance"
+KEYS = "shop/customer:customer,shop/m/manager:manager,shop/f/finance:finance,shop:backend"
 WEATHER = {"type": "function", "name": "weather", "parameters": {"type": "object"}}
 
 

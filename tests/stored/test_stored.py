@@ -6,12 +6,15 @@ goes for Redis's clock too, since Redis drops expired keys as it loads a dump.
 
 import json
 import shutil
-from contextlib import ExitStack
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.support import clock
+from tests.support.processes import clean_environment
 from tests.support.redis import RedisServer
 
 from .serving import HERE, WEATHER, answer, client, server
@@ -30,10 +33,19 @@ class Opened:
         return done
 
 
-@pytest.fixture(scope="module", params=[f"{f}-{s}" for f in FORMATS for s in ("sqlite", "redis")])
+SAMPLES = [f"{name}-{kind}" for name in FORMATS for kind in ("sqlite", "redis")]
+
+
+@pytest.fixture(scope="module", params=SAMPLES)
 def stored(request, tmp_path_factory):
-    name, _, kind = request.param.rpartition("-")
-    copy = tmp_path_factory.mktemp("stored")
+    with opened(request.param, tmp_path_factory.mktemp("stored")) as sample:
+        yield sample
+
+
+@contextmanager
+def opened(sample, copy, commands=(), **settings):
+    """The `commands` are run on it before it is served."""
+    name, _, kind = sample.rpartition("-")
     shutil.copytree(HERE / name, copy, dirs_exist_ok=True)
     (effects := copy / "effects").touch()
     responses = json.loads((copy / "responses.json").read_text())[kind]
@@ -43,7 +55,11 @@ def stored(request, tmp_path_factory):
         url = f"sqlite:///{copy}/store.sqlite"
         if kind == "redis":
             url = stack.enter_context(RedisServer(copy, "appendonly no", env=that_day)).url
-        served = stack.enter_context(server(url, effects, COURIER="delivered", **that_day))
+        env = that_day | settings
+        for command in commands:
+            line = [sys.executable, "-m", "rejoinder.server", command, "--store", url]
+            subprocess.run(line, env=clean_environment(env), check=True)
+        served = stack.enter_context(server(url, effects, COURIER="delivered", **env))
         yield Opened(served, responses, effects)
 
 
@@ -107,3 +123,25 @@ def test_a_half_approved_refund_is_found_in_the_inbox_and_finished(stored):
     finance.responses.create(input=answer(request["call_id"], "no"))
     outcome = create(previous_response_id=retried.id, input=[])
     assert (outcome.output_text, stored.take_effects()) == ("A17: 40.50, True, False", [])
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_after_reindex_and_reseal_all_is_listed_and_goes_on(sample, tmp_path):
+    keys = {"REJOINDER_ENCRYPTION_KEYS": "A" * 43}
+    with opened(sample, tmp_path, ["reindex", "reseal"], **keys) as stored:
+
+        def listed(key, path):
+            return client(stored.served, key).get(f"{path}limit=100", cast_to=object)["data"]
+
+        chats = {chat["id"]: chat for chat in listed("customer", "/conversations?")}
+        assert chats.keys() == {f"conv_{each['id'][5:29]}" for each in stored.responses.values()}
+        assert chats[f"conv_{stored.responses['refund']['id'][5:29]}"]["title"] == "A17"
+        [decision] = listed("manager", "/requests?status=settled&")
+        assert (decision["agent"], decision["outcome"]) == ("refund", "answered")
+        waiting = {run["id"] for run in listed("backend", "/responses?status=waiting&")}
+        assert stored.responses["diary"]["id"] in waiting
+        assert stored.responses["refund"]["id"] not in waiting
+
+        [failed] = listed("backend", "/responses?status=failed&")
+        done = stored.customer.post(f"/responses/{failed['id']}/resume", cast_to=object)
+        assert (done["status"], stored.take_effects()) == ("completed", ["deliver"])

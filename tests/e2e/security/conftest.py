@@ -9,7 +9,12 @@ STORES = ["sqlite", "redis"]
 def site(request, tmp_path_factory):
     """Default limits, and on Redis two replicas."""
     with Site(request.param, tmp_path_factory.mktemp("site")) as site:
-        yield site.start(replicas=2, tenant_agents="narrow:echo+question", log_level="debug")
+        yield site.start(
+            replicas=2,
+            tenant_agents="narrow:echo+question",
+            log_level="debug",
+            metrics_tenant="ops",
+        )
 
 
 @pytest.fixture(params=STORES)

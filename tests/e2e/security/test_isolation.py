@@ -245,8 +245,9 @@ def test_an_agent_that_a_tenant_may_not_use_does_not_exist_for_it(site):
     assert "refund" not in narrow.post("absent", "Hello.").text
 
 
-def test_metrics_are_not_for_users_or_for_a_tenant_with_some_of_the_agents(site, tenant, ann):
-    for outsider in (ann, site.caller("narrow")):
+def test_metrics_are_only_for_the_operators_of_one_tenant(site, tenant):
+    others = site.caller(tenant), site.caller(tenant, "opal", "operator")
+    for outsider in (site.caller("ops", "ann"), *others):
         assert refusal(outsider.http.get("/metrics")) == (403, "not_allowed")
-    for overseer in (site.caller(tenant), site.caller(tenant, "opal", "operator")):
+    for overseer in (site.caller("ops"), site.caller("ops", "opal", "operator")):
         assert "rejoinder_running_turns" in overseer.http.get("/metrics").text

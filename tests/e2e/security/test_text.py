@@ -87,7 +87,7 @@ def test_odd_names_and_ids_are_refused_and_go_nowhere_else(site, tenant, ann):
     lines = [json.loads(line) for line in site.output().splitlines()]
     assert any("planted" in line.get("exception", "") for line in lines)
     assert not any(line["message"] == "planted" for line in lines)
-    metrics = site.caller(tenant).http.get("/metrics").text
+    metrics = site.caller("ops").http.get("/metrics").text
     assert 'agent="crash"' in metrics
     assert not any(word in metrics for word in ("planted", "DROP", tenant))
 

@@ -1,0 +1,48 @@
+"""Putting a record into the lists, as its turns would have done had this release run them."""
+
+from __future__ import annotations
+
+from ..stores import Expect, Hint, Key, Store, Write
+from . import fields, lists
+from .chats import Chats
+from .indexes import Listed
+from .reader import Batch
+from .sealing import seal
+
+
+async def reindex(store: Store, key: Key, retention: float) -> bool:
+    """False if the record is not a chat. It is safe beside running turns, and safe to repeat."""
+    chat = await Chats(store).read(key, with_title=False)
+    if chat is None or chat.conversation.deletions.closing:
+        return False
+    ledger, value = Batch(store), chat.conversation.value
+    entries: list[Hint] = []
+
+    async def enter(listed: Listed, at: float) -> None:
+        known = await store.score(fields.listing(listed.list_name, key.tenant), listed.member)
+        at = max(at, known or 0)
+        entries.extend(listed.entries(at, at + retention))
+
+    active: float = value.created_at
+    for id in await ledger.response_ids(key):
+        if (link := await ledger.link(key.tenant, id)) is None:
+            continue
+        response = link.response
+        active = max(active, response.created_at)
+        if name := await lists.current_list(ledger, link):
+            await enter(lists.run(name, response), response.listed_at)
+        if link.successor and (made := await ledger.next(link)) and not made.response.deleted:
+            for decision in lists.decisions(made.response, response, link.successor):
+                await enter(decision, made.response.created_at)
+        if response.parent is None:
+            await _mark(store, key, fields.FIRST, id.own)
+    if value.head is not None:
+        await _mark(store, key, fields.LATEST, value.head)
+    await enter(lists.chat(key, chat.agent, value.owner), active)
+    await store.hint(entries)
+    return True
+
+
+async def _mark(store: Store, key: Key, name: str, own: str) -> None:
+    expect = {name: Expect.ABSENT, fields.RESPONSE + own: Expect.PRESENT}
+    await store.write(key, Write(expect, {name: seal(own)}))

@@ -1,0 +1,52 @@
+"""The stored form of a trace. A row is `[type, milliseconds since created_at, path, address, …]`.
+
+A row of a step, a call or a failure may end with an object of its causes. Types and details that a
+later release has added are left out when it is read.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .items import Json
+from .records import Response
+
+Row = list[Any]
+
+CONTENT = "content"
+"""Among a row's causes: all that `trace_content` adds."""
+
+_DETAILS = {
+    "call": ("phase", "causes"),
+    "step": ("phase", "name", "causes"),
+    "request": ("call_id", "kind", "to"),
+    "answer": ("call_id", "outcome", "user", "roles"),
+    "attempt": ("attempt",),
+    "failure": ("causes",),
+    "truncated": (),
+}
+
+
+def render_trace(response: Response, rows: list[Row]) -> list[Json]:
+    events = []
+    for kind, ms, path, address, *details in (row for row in rows if row[0] in _DETAILS):
+        event = {
+            "type": kind,
+            "at": response.created_at + ms / 1000,
+            "path": path,
+            "address": address,
+        }
+        event |= zip(_DETAILS[kind], details, strict=False)
+        if kind == "step" and event["phase"] != "started":
+            event["attempts"] = 1
+        causes = event.pop("causes", {})
+        events.append(causes.pop(CONTENT, {}) | event | causes)
+    return events
+
+
+def without_content(rows: list[Row]) -> list[Row]:
+    def bare(detail: Any) -> Any:
+        is_causes = isinstance(detail, dict) and CONTENT in detail
+        return {k: v for k, v in detail.items() if k != CONTENT} if is_causes else detail
+
+    return [[bare(detail) for detail in row] for row in rows]

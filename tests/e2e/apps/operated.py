@@ -1,0 +1,68 @@
+"""Workflows that an operator has to look after: they fail, spend tokens and hold secrets."""
+
+from desk import passage, record
+
+from rejoinder import Agent, Context, Retry, workflow
+from rejoinder.engine import Usage
+from rejoinder.testing import ScriptedModel
+
+deps = {"password": "the-deps'-secret"}
+
+
+async def transfer(name: str, order: str, bank: dict) -> str:
+    await passage(name)
+    record(name, order)
+    return f"receipt-{order}"
+
+
+@workflow
+async def payout(ctx: Context, text: str) -> str:
+    name, order = text.split()
+    if not await ctx.ask(f"Pay {order}?", bool, to="manager"):
+        return "Declined."
+    receipt = await ctx.step(transfer, name, order, ctx.deps, retry=Retry(1, delay=0))
+    return f"Paid {ctx.caller.user}: {receipt}."
+
+
+@workflow
+async def notes(ctx: Context, text: str) -> str:
+    """Pauses with the text in its state, its question and a step's result."""
+    ctx.state.set("notes", [*ctx.state.get("notes", []), await ctx.step(str, text)])
+    await ctx.ask(f"Keep {text}?", bool)
+    return " ".join(ctx.state.get("notes"))
+
+
+@workflow
+async def review(ctx: Context, text: str) -> str:
+    await ctx.ask("Your view?", to="manager")
+    return "Reviewed."
+
+
+@workflow
+async def careless(ctx: Context, text: str) -> str:
+    raise ValueError(f"no good: {text}")
+
+
+@workflow
+async def spend(ctx: Context, tokens: int) -> str:
+    async def think():
+        ctx.report(Usage(tokens - 1, 1))
+
+    await ctx.step(think)
+    return "Spent."
+
+
+def look_up(order: str) -> str:
+    """Find an order."""
+    raise ConnectionError("the database is away")
+
+
+def clerk(prompt):
+    done = prompt.messages[-1].role == "tool"
+    return "Sorry." if done else ScriptedModel.call("look_up", order="B42")
+
+
+agents = [
+    *(payout, notes, review, careless, spend),
+    Agent("clerk", ScriptedModel(clerk), instructions="Be brief.", tools=[look_up]),
+]

@@ -1,0 +1,118 @@
+"""From "what failed?" to its cause, and to its mending."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ..protocol.wire import at, output, ref, refusal, text, why
+from .conftest import run
+
+
+def trace(api, response):
+    return api.get(at(response, "/trace"))["data"]
+
+
+def ended(events, name):
+    return [event for event in events if event.get("name") == name and event["phase"] != "started"]
+
+
+def test_payouts_that_failed_in_an_outage_are_listed_explained_and_resumed(site):
+    job, orders = site.job(), [f"order{n}" for n in range(200)]
+    customers = [site.caller("shop", name, replica=n) for n, name in enumerate(("ann", "bob"))]
+    manager = site.caller("shop", "max", "manager")
+    as_operator = {"url": site.servers[1].url, "api_key": "key-of-olga"}
+
+    def approved(number):
+        asked = customers[number % 2].create("payout", f"{job.name} {orders[number]}")
+        assert manager.create(None, [output(ref(asked), "yes")])["status"] == "failed"
+        return asked
+
+    with job.broken(), ThreadPoolExecutor(4) as pool:
+        chats = list(pool.map(approved, range(200)))
+        own_failure = customers[0].create("careless", "Oh.")
+        listed = run("runs", "--status", "failed", "--since", "12h", "--json", **as_operator)
+        assert len(listed) == 201
+        assert "failed again" in run("resume", listed[1]["id"], status=1, **as_operator)
+
+    cause = run("runs", listed[2]["id"], **as_operator)
+    assert "transfer of payout failed after 2 attempts: RuntimeError: the secret cause" in cause
+    assert "in passage" in cause
+    said = run("resume", "--all", **as_operator)
+    assert "Resumed 200 of 200." in said and "Left out 1 " in said
+
+    assert sorted(job.effects) == sorted(orders)
+    [header, row] = run("runs", **as_operator).splitlines()
+    assert row.split()[:2] == [own_failure["id"], "failed"] and header.startswith("RESPONSE")
+    for number, asked in enumerate(chats):
+        news = text(customers[number % 2].go_on(asked, []))
+        assert news == f"Paid {('ann', 'bob')[number % 2]}: receipt-{orders[number]}."
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["runs", "--since", "yesterday"], "such as 90m"),
+        (["runs", "--api-key", "wrong"], "not valid"),
+        (["resume"], "--all"),
+    ],
+)
+def test_a_mistake_gets_one_line(site, words, message):
+    said = run(*words, status=1, url=site.servers[0].url)
+    assert message in said and len(said.splitlines()) == 1
+
+
+def test_an_operator_sees_a_steps_error_and_only_a_reader_its_content(site, tenant):
+    job, backend = site.job(), site.caller(tenant)
+    asked = site.caller(tenant, "ann").create("payout", f"{job.name} B42")
+    with job.broken():
+        failed = site.caller(tenant, "max", "manager").create(None, [output(ref(asked), "yes")])
+
+    events = trace(site.caller(tenant, "olga", "operator"), failed)
+    [step] = ended(events, "transfer")
+    brief = {"type": "RuntimeError", "text": "the secret cause"}
+    assert (step["phase"], step["attempts"], step["retried"]) == ("failed", 2, [brief])
+    assert brief.items() < step["error"].items() and "in transfer" in step["error"]["traceback"]
+    assert [event["type"] for event in events if "error" in event] == ["step", "failure"]
+    assert "B42" not in str(events)
+
+    assert ended(trace(backend, failed), "transfer")[0]["arguments"] == [job.name, "B42", "<deps>"]
+    [step] = ended(trace(backend, backend.http.post(at(failed, "/resume")).json()), "transfer")
+    assert (step["result"], step["attempts"]) == ("receipt-B42", 1)
+
+
+def test_a_workflows_own_error_is_in_the_trace(site, tenant):
+    backend = site.caller(tenant)
+    events = trace(backend, backend.create("careless", "x" * 50_000))
+    call, failure = (event["error"] for event in events if "error" in event)
+    assert call["text"] == failure["text"] and call["text"].startswith("no good")
+    assert len(call["text"]) < 2_100 and len(call["traceback"]) < 8_100
+
+
+def test_a_tool_that_raised_is_failed_and_prompts_go_with_a_deleted_item(site, tenant):
+    backend = site.caller(tenant)
+    events = trace(backend, response := backend.create("clerk", "Where is my secret-parcel?"))
+    [tool], [first, second] = ended(events, "tool:look_up"), ended(events, "model")
+    assert (tool["phase"], tool["error"]["text"]) == ("failed", "the database is away")
+    assert "B42" in tool["arguments"] and "Sorry." in str(second["result"])
+    [prompt] = first["prompts"]
+    assert (prompt["instructions"], prompt["tools"][0]["name"]) == ("Be brief.", "look_up")
+    assert "secret-parcel" in str(prompt["messages"]) and "B42" in str(second["prompts"])
+
+    items = f"/conversations/conv_{response['id'][5:29]}/items"
+    backend.http.delete(f"{items}/{backend.get(items)['last_id']}")
+    events = trace(backend, response)
+    assert "secret-parcel" not in str(events) and "error" in ended(events, "tool:look_up")[0]
+
+
+def test_a_tenants_tokens_are_counted_across_replicas(site, tenant):
+    here, there = (site.caller(tenant, "ann", replica=n) for n in range(2))
+    asked = here.create("review", "Look.")
+    here.create("spend", "60")
+    there.create("spend", "39")
+    here.create("spend", "1")
+    for api in (here, there):
+        reply = api.post("spend", "1")
+        assert refusal(reply) == (429, "rate_limit_exceeded")
+        assert "tenant_tokens_per_day" in why(reply) and int(reply.headers["retry-after"]) <= 86400
+    assert here.http.delete(f"/requests/{ref(asked)}").status_code == 200
+    assert text(site.caller("other" + tenant).create("spend", "1")) == "Spent."

@@ -1,0 +1,148 @@
+"""Erasing a person, encrypting a store and rotating its keys."""
+
+import re
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tests.support.processes import wait_until
+
+from ..protocol.wire import answers, at, output, ref, refusal, text, user, why
+from ..security.site import Site
+from .conftest import APP, NEW, OLD, command, dump, run
+
+
+def in_the_clear(site):
+    """The dump, with all that is deflated in it inflated."""
+    stored = dump(site)
+    for start in re.finditer(b"RZ1:", stored):
+        with suppress(zlib.error):
+            stored += zlib.decompressobj().decompress(stored[start.end() :])
+    return stored
+
+
+def leave_words(api, word):
+    """In every kind of field and log. Returns a pause."""
+    made = api.http.post("/conversations", json={"items": [user(word)], "metadata": {"a": word}})
+    api.create("clerk", word, conversation=made.json()["id"], stream=True, key=word)
+    api.create("careless", word, instructions=word)
+    first = api.create("clerk", word)
+    for _ in range(2):
+        api.go_on(first, word)
+    return api.create("notes", f"{word} {'x' * 3000}", stream=True)
+
+
+def stop(site):
+    while site.servers:
+        site.servers.pop().stop()
+
+
+def test_after_erasing_a_user_none_of_their_words_are_stored(own_site):
+    site = own_site.start(trace_content=True)
+    ann, bob = site.caller("shop", "ann", "manager"), site.caller("shop", "bob")
+    hers, his = leave_words(ann, "anns-words"), leave_words(bob, "bobs-words")
+    namesakes = leave_words(site.caller("mill", "ann"), "mill-words")
+    reviewed = bob.create("review", "Please look.")
+    ann.create(None, [output(ref(reviewed), "anns-words")])
+    stop(site)
+    assert b"anns-words" in in_the_clear(site)
+
+    assert "Aborted" in run("erase-user", "shop", "ann", status=1, store=site.url)
+    done = run("erase-user", "shop", "ann", "--yes", "--json", store=site.url)
+
+    assert done == {"conversations": 4, "answers": 1, "unreadable": []}
+    assert b"anns-words" not in in_the_clear(site)
+    assert not [row for row in site.stored("shop") if re.search(rb'user/ann|"listed".*"ann"', row)]
+    site.start()
+    ann, bob = site.caller("shop", "ann"), site.caller("shop", "bob")
+    assert ann.get("/conversations")["data"] == [] and ann.http.get(at(hers)).status_code == 404
+    assert text(bob.go_on(his, answers(his, "yes"))).startswith("bobs-words")
+    assert text(bob.go_on(reviewed, [])) == "Reviewed."
+    namesake = site.caller("mill", "ann").go_on(namesakes, answers(namesakes, "yes"))
+    assert text(namesake).startswith("mill-words")
+
+
+def test_erasing_needs_the_keys_and_finishes_after_being_killed(site, tenant):
+    ann = site.caller(tenant, "ann")
+    for _ in range(100):
+        ann.create("review", "Hers.")
+    words = "erase-user", tenant, "ann", "--yes"
+    assert "lacks" in run(*words, status=1, store=site.url)
+
+    def records():
+        return len(site.redis.client.keys(f"rejoinder:{{{tenant}:*"))
+
+    assert records() == 100
+    with command(*words, store=site.url, encryption_keys=OLD) as process:
+        while records() == 100 and process.poll() is None:
+            pass
+        process.kill()
+    run(*words, store=site.url, encryption_keys=OLD)
+    wait_until(lambda: not site.stored(tenant), "all to be gone", seconds=60)
+
+
+def test_a_mistyped_store_is_not_reported_as_erased(tmp_path):
+    said = run("erase-user", "shop", "ann", "--yes", status=1, store=f"sqlite:///{tmp_path}/no.db")
+    assert "There is no store" in said
+
+
+def test_with_keys_no_content_is_in_the_clear_and_without_them_it_is_left_alone(own_site):
+    site = own_site.start(encryption_keys=OLD, trace_content=True)
+    paused = leave_words(site.caller("shop", "ann"), "anns-words")
+    stop(site)
+    assert not re.search(rb"anns-words|RJ1:|RZ1:|RE1:|k:\w{24}:\w{16}", dump(site))
+
+    before = [row for row in site.stored() if b"RK1:" in row]
+    ann = site.start(encryption_keys=NEW).caller("shop", "ann")
+    for reply in (ann.post(None, answers(paused, "yes")), ann.http.delete(at(paused))):
+        assert refusal(reply) == (503, "unavailable") and "ENCRYPTION_KEYS" in why(reply)
+    assert all(
+        "ENCRYPTION_KEYS" in chat["unreadable"] for chat in ann.get("/conversations")["data"]
+    )
+    stop(site)
+    assert [row for row in site.stored() if b"RK1:" in row] == before
+
+    ann = site.start(encryption_keys=f"{NEW},{OLD}").caller("shop", "ann")
+    assert len(ann.get("/conversations")["data"]) == 4
+    assert "anns-words" in ann.replay(paused, starting_after=1).text
+    assert text(ann.go_on(paused, answers(paused, "yes"))).startswith("anns-words")
+
+
+def test_a_rotation_under_load_loses_nothing(tmp_path):
+    with Site("redis", tmp_path, APP) as site:
+        # Half way through a rolling change: each replica seals with another key.
+        site.start(encryption_keys=f"{OLD},{NEW}", event_log_seconds=0.1)
+        site.start(encryption_keys=f"{NEW},{OLD}", event_log_seconds=0.1)
+        replicas, enough = (
+            [site.caller("shop", "ann", replica=n) for n in range(2)],
+            threading.Event(),
+        )
+        rotation = {"store": site.url, "encryption_keys": f"{NEW},{OLD}"}
+
+        def chat(_):
+            conversation, said = replicas[0].http.post("/conversations", json={}).json()["id"], []
+            while not enough.is_set():
+                said.append(f"note{len(said)}")
+                asked = replicas[len(said) % 2].create("notes", said[-1], conversation=conversation)
+                kept = replicas[0].create(None, answers(asked, "yes"), conversation=conversation)
+                assert text(kept) == " ".join(said)
+            return conversation, said
+
+        with ThreadPoolExecutor(4) as pool:
+            chats = pool.map(chat, range(4))
+            try:
+                with command("reseal", **rotation) as killed:
+                    wait_until(lambda: len(site.redis.client.client_list()) > 3, "it to connect")
+                    killed.kill()
+                command("reseal", **rotation).communicate(timeout=120)
+            finally:
+                enough.set()
+            chats = list(chats)
+        stop(site)
+        assert run("reseal", "--json", **rotation)["left"] == []
+
+        ann = site.start(encryption_keys=NEW).caller("shop", "ann")
+        for conversation, said in chats:
+            asked = ann.create("notes", "last", conversation=conversation)
+            assert text(ann.go_on(asked, answers(asked, "yes"))) == " ".join([*said, "last"])
