@@ -8,7 +8,7 @@ from typing import Any
 
 import uvloop
 
-from . import agent_path, growth, limits, nodes, streams, summaries, throughput
+from . import agent_path, growth, limits, nodes, operating, streams, summaries, throughput
 
 BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "peer": throughput.peer,
@@ -26,6 +26,8 @@ BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "overload": agent_path.overload,
     "memory": agent_path.memory,
     "limits": limits.limits,
+    "lists": operating.lists,
+    "encryption": operating.encryption,
 }
 
 chosen = [word.split("=") for word in sys.argv[1:] or [n for n in BENCHMARKS if n != "floor"]]

@@ -67,6 +67,11 @@ async def slow(ctx: Context, seconds: int) -> None:
     await ctx.say(ticks(seconds))
 
 
-agents = [echo, ask, stream, chat, steps, slow]
+@workflow
+async def fail(ctx: Context, text: str) -> str:
+    raise ConnectionError("The bank is away.")
+
+
+agents = [echo, ask, fail, stream, chat, steps, slow]
 if model_url := os.environ.get("BENCH_MODEL_URL"):
     agents.append(Agent("agent", OpenAIChat("paced", base_url=model_url, api_key="none")))

@@ -6,7 +6,7 @@ one write empties it wherever the server has put it:
 
 - its response's input or output, that response's piece of the transcript, and its event log;
 - the later responses that repeated it to the chat;
-- all that `trace_content` has added to their traces, where a prompt would repeat it;
+- the content and the errors' texts in their traces, where a prompt or a message would repeat it;
 - exact copies in the journals and requests of pauses that have since been continued.
 
 What a workflow has made of it, and whatever is in `ctx.state`, stays.
@@ -176,7 +176,7 @@ class _Erasure:
             response.waiting, response.journal = waiting, journal
             self._responses[response.id.own] = response
         trace = await self._field(name := fields.TRACE + response.id.own, list)
-        if trace and (bare := traces.without_content(trace)) != trace:
+        if trace and (bare := traces.without_words(trace)) != trace:
             self._read[name] = bare
             self._changed.add(name)
         if response.chain is not None:

@@ -39,8 +39,9 @@ def render_trace(response: Response, rows: list[Row]) -> list[Json]:
         event |= zip(_DETAILS[kind], details, strict=False)
         if kind == "step" and event["phase"] != "started":
             event["attempts"] = 1
-        causes = event.pop("causes", {})
-        events.append(causes.pop(CONTENT, {}) | event | causes)
+        if isinstance(causes := event.pop("causes", None), dict):
+            event = causes.pop(CONTENT, {}) | event | causes
+        events.append(event)
     return events
 
 
@@ -50,3 +51,14 @@ def without_content(rows: list[Row]) -> list[Row]:
         return {k: v for k, v in detail.items() if k != CONTENT} if is_causes else detail
 
     return [[bare(detail) for detail in row] for row in rows]
+
+
+def without_words(rows: list[Row]) -> list[Row]:
+    """The same, with only the type left of each error, whose text may quote what was said."""
+    rows = without_content(rows)
+    for row in rows:
+        if isinstance(causes := row[-1], dict):
+            row[-1] = causes = {name: value for name, value in causes.items() if name != "retried"}
+            if "error" in causes:
+                causes["error"] = causes["error"] | {"text": "", "traceback": None}
+    return rows

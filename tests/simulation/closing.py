@@ -10,7 +10,7 @@ from random import Random
 from .acts.answering import addressed
 from .agents import LATER
 from .clients import Client
-from .history import Exchange, Note, Snapshot, managers_of, text_of
+from .history import Exchange, Note, Snapshot, managers_of, operator_of, text_of
 from .seams import RETENTION_SECONDS, has_running_turn
 
 _SWEEP_SECONDS = 0.32
@@ -23,6 +23,8 @@ _MOST_ROUNDS = 12
 async def close(scene):
     dice = Random(scene.plan.seed)
     parts = [calm, list_inboxes, approve_again, pass_deadlines, ask_for_news, empty_inboxes]
+    if dice.random() < 0.2:
+        parts[2:2] = [read_lists, resume_the_listed]
     if dice.random() < 0.2:  # what still waits is left to expire
         parts.remove(empty_inboxes)
     for part in [*parts, finish_erasures, read_back, expire]:
@@ -104,6 +106,31 @@ async def list_inboxes(scene, clients):
     if _effects(scene, "asked").keys() - _effects(scene, "booked").keys():
         for who, client in _answerers(scene, clients).items():
             await client.inbox(who)
+
+
+async def read_lists(scene, clients):
+    """They are compared with the records only if nothing was written while they were read."""
+    data, paths = scene.cluster.data, {}
+    for owner in (client.chat.owner for client in clients):
+        paths[owner] = "/conversations?"
+        paths[operator_of(owner)] = "/responses?"
+        if _effects(scene, "asked"):
+            paths[managers_of(owner)[0]] = "/requests?status=settled&"
+    writes = data.writes
+    for who, path in paths.items():
+        await clients[0].call("GET", f"{path}limit=100", who=who)
+    if data.writes == writes and not has_running_turn(data):
+        _photograph(scene, "read_lists")
+
+
+async def resume_the_listed(scene, clients):
+    """One of each list, as resuming one may resume another."""
+    for listing in list(scene.history.exchanges):
+        if listing.purpose == "read_lists" and listing.ok:
+            failed = [e["id"] for e in listing.reply["data"] if e.get("listed_as") == "failed"]
+            if failed:
+                path = f"/responses/{clients[0].dice.choice(failed)}/resume"
+                await clients[0].call("POST", path, who=listing.who)
 
 
 async def approve_again(scene, clients):

@@ -1,5 +1,7 @@
 """What happened, as plain data: all that the checks are given. Times are virtual seconds."""
 
+import json
+import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -24,7 +26,12 @@ class Person(NamedTuple):
 # The tenants have users of the same names, so that a key that leaves out the tenant collides.
 CUSTOMERS = [Person("shop", "ann"), Person("mill", "ann"), Person("shop", "bob")]
 MANAGERS = [Person(t, user, "manager") for t in ("shop", "mill") for user in ("max", "meg")]
-PEOPLE = CUSTOMERS + MANAGERS
+OPERATORS = [Person(tenant, "olga", "operator") for tenant in ("shop", "mill")]
+PEOPLE = CUSTOMERS + MANAGERS + OPERATORS
+
+
+def operator_of(person):
+    return next(operator for operator in OPERATORS if operator.tenant == person.tenant)
 
 
 def managers_of(person):
@@ -113,6 +120,13 @@ class History:
     errors: list[tuple[str, BaseException | None]] = field(default_factory=list)
     """What the server logged as an error."""
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
+
+
+def stored_value(data):
+    """What a field holds, under any of the marks of docs/storage.md."""
+    _, deflated, rest = data[:8].partition(b"RZ1:")
+    data = zlib.decompress(rest + data[8:]) if deflated else data
+    return json.loads(data.partition(b"RJ1:")[2][9:])
 
 
 def is_ended(response):

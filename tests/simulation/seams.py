@@ -12,6 +12,8 @@ import sys
 import time
 
 from rejoinder.server import create_app
+from rejoinder.server.ledger.people import UserErasure
+from rejoinder.server.stores import StoreUnavailable
 
 from .agents import desk
 from .history import PEOPLE
@@ -80,6 +82,22 @@ class _ErrorLog(logging.Handler):
         if not _scene.world.over:
             error = record.exc_info[1] if record.exc_info else None
             _scene.history.errors.append((record.getMessage(), error))
+
+
+async def erase_user(store, who, on_keys):
+    """As `rejoinder erase-user` does. False if the store failed it."""
+    try:
+        erasure, keys = (
+            UserErasure(store, who.tenant, who.user),
+            [k async for k in store.keys(who.tenant)],
+        )
+        on_keys(keys)
+        for key in keys:
+            await erasure.record(key)
+        await erasure.finish()
+    except StoreUnavailable:
+        return False
+    return True
 
 
 def has_running_turn(data):

@@ -101,7 +101,12 @@ def test_a_tool_that_raised_is_failed_and_prompts_go_with_a_deleted_item(site, t
     items = f"/conversations/conv_{response['id'][5:29]}/items"
     backend.http.delete(f"{items}/{backend.get(items)['last_id']}")
     events = trace(backend, response)
-    assert "secret-parcel" not in str(events) and "error" in ended(events, "tool:look_up")[0]
+    assert "secret-parcel" not in str(events)
+    assert ended(events, "tool:look_up")[0]["error"] == {
+        "type": "ConnectionError",
+        "text": "",
+        "traceback": None,
+    }
 
 
 def test_a_tenants_tokens_are_counted_across_replicas(site, tenant):

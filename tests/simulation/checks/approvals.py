@@ -76,6 +76,9 @@ def _may_have_seen(facts, sender, asked):
                 if other.is_turn and other.response:
                     ids.append(other.response["id"])
         ids = [id for id in ids if not sender.response or id != sender.response["id"]]
+    for id in ids:  # a broken response shows no request, so its sender still sees the one before
+        if id in facts.ended and facts.ended[id]["status"] in ("failed", "cancelled"):
+            ids += filter(None, [facts.ended[id]["previous_response_id"]])
     return any(id not in facts.ended or asked.call_id in str(facts.ended[id]) for id in ids)
 
 

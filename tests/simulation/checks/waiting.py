@@ -58,7 +58,7 @@ def what_is_listed_can_be_answered_and_withdrawn(facts):
 
 @check
 def what_is_settled_leaves_the_inbox(facts):
-    listings = [e for e in facts.exchanges if e.path.startswith("/requests?")]
+    listings = [e for e in facts.exchanges if e.path.startswith("/requests?limit")]
     for exchange in facts.exchanges:
         settled = [*answers_in(exchange)] if exchange.response else []
         if exchange.ok and exchange.method == "DELETE" and exchange.path.startswith("/requests/"):
