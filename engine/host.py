@@ -3,12 +3,12 @@
 It is the only other module of the engine that a host imports. It is not for users' programs.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from .answers import Typed, to_plain
+from .answers import Typed, to_json_text, to_plain
 from .codec import dumps, loads, seal, unseal
 from .diagram import outline
-from .errors import LaterFormat, Refusal, VersionMissing
+from .errors import InvalidInput, LaterFormat, Refusal, VersionMissing
 from .journal.checkpoint import (
     assemble,
     break_running,
@@ -25,10 +25,27 @@ from .runtime.run import Run, as_answer
 from .runtime.turns import Input
 from .runtime.waits import notice_of
 from .runtime.wakeups import OpenEvent, event_address
-from .values.messages import Role, dump_message, emptied, load_message
+from .values.messages import Message, Role, dump_message, emptied, load_message
 from .workflow import Workflow
 
 Catalog: TypeAlias = catalog.Catalog[Workflow]
+
+
+def input_text(workflow: Workflow, value: Any) -> str:
+    """What a client would send to give a workflow this value. Raises `InvalidInput` if none fits.
+
+    None stands for the workflow's default.
+    """
+    value = workflow._default if value is None else value
+    text = value if isinstance(value, str) else "" if value is None else to_json_text(value)
+    try:
+        workflow._read_input([Message("user", text)])
+    except InvalidInput:
+        if value is not None:
+            raise
+        workflow._read_input([Message("user", text := "null")])
+    return text
+
 
 __all__ = [
     "STATE",
@@ -52,6 +69,7 @@ __all__ = [
     "dumps",
     "emptied",
     "event_address",
+    "input_text",
     "is_beyond_first_release",
     "is_held",
     "is_open",

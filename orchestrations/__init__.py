@@ -9,6 +9,7 @@ from .patterns.group_chat import group_chat
 from .patterns.handoff import handoff
 from .patterns.magentic import magentic
 from .patterns.sequential import sequential
+from .quorum import quorum
 from .requests import Approval, HandoffUserInput, OutputReview, PlanReview, Review, ToolApproval
 from .tools.functions import tool
 from .tools.mcp import MCP
@@ -35,6 +36,7 @@ __all__ = [
     "group_chat",
     "handoff",
     "magentic",
+    "quorum",
     "sequential",
     "tool",
 ]

@@ -35,6 +35,12 @@ class Approval(BaseModel):
         return {"approved": approved}
 
 
+class EditableApproval(Approval):
+    """Yes or no. A yes may bring the arguments to run with, which replace all that were shown."""
+
+    arguments: dict[str, Any] | None = None
+
+
 class Review(BaseModel):
     """Approval, or what to change."""
 

@@ -1,5 +1,6 @@
 """The Responses API over workflows, and the stores that make them durable."""
 
 from .app import create_app
+from .background.schedule import Schedule
 
-__all__ = ["create_app"]
+__all__ = ["Schedule", "create_app"]

@@ -12,6 +12,8 @@ from rejoinder.engine import Workflow
 from rejoinder.engine.host import Catalog
 
 from . import console
+from .background.schedule import Schedule
+from .background.schedules import checked
 from .http import gateway
 from .http.auth import Auth, Authenticate
 from .http.endpoint import HANDLERS
@@ -26,6 +28,7 @@ def create_app(
     *,
     deps: Any = None,
     authenticate: Authenticate | None = None,
+    schedules: Iterable[Schedule] = (),
     **settings: Any,
 ) -> Starlette:
     """Serve these workflows. The app works by itself, or mounted in another.
@@ -34,11 +37,15 @@ def create_app(
     `authenticate(request)` returns a `Caller`, or None to refuse. Any other keyword is a setting,
     such as `store="redis://..."`, and wins over its `REJOINDER_*` variable.
     """
-    return build_app(agents, load_settings(**settings), deps, authenticate)
+    return build_app(agents, load_settings(**settings), deps, authenticate, schedules)
 
 
 def build_app(
-    agents: Iterable[Workflow], settings: Settings, deps: Any, authenticate: Authenticate | None
+    agents: Iterable[Workflow],
+    settings: Settings,
+    deps: Any,
+    authenticate: Authenticate | None,
+    schedules: Iterable[Schedule] = (),
 ) -> Starlette:
     served = [agents] if isinstance(agents, Workflow) else list(agents)
     for agent in served:
@@ -54,7 +61,8 @@ def build_app(
     except ValueError as error:
         raise SettingsError(str(error)) from None
     auth = Auth(settings, authenticate)
-    lifetime = Lifetime(settings, Catalog(served), auth, WIRES, deps)
+    catalog = Catalog(served)
+    lifetime = Lifetime(settings, catalog, auth, WIRES, deps, checked(schedules, catalog, auth))
     table = routes(lifetime, auth)
     if settings.console:
         # A gateway or `authenticate` may know the browser by other means, such as a cookie.

@@ -7,13 +7,14 @@ import contextvars
 import inspect
 import signal
 import threading
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from types import FrameType
 from typing import Any
 
 from rejoinder.engine.host import Catalog
 
+from .background.schedule import Schedule
 from .background.sweeper import Sweeper
 from .ledger.encryption import encrypted
 from .settings import Settings, SettingsError
@@ -36,9 +37,10 @@ class Lifetime:
         access: Access,
         wires: Mapping[str, Wire],
         deps: Any,
+        schedules: Sequence[Schedule] = (),
     ) -> None:
         self.settings, self.catalog, self.access = settings, catalog, access
-        self._wires, self._deps = wires, deps
+        self._wires, self._deps, self._schedules = wires, deps, schedules
         self.metrics = Metrics()
         self.replica: Replica | None = None
         self._task: asyncio.Task[None] | None = None
@@ -84,11 +86,13 @@ class Lifetime:
                 replica = Replica(
                     settings, self.catalog, self.access, self._wires, self.metrics, store, deps
                 )
+                sweeper = Sweeper(replica, self._schedules)
+                stack.push_async_callback(sweeper.close)
                 stack.push_async_callback(_tidy, replica)
                 stack.push_async_callback(replica.cancel_tasks)
                 self.replica = replica
                 self._ready.set_result(replica)
-                await Sweeper(replica).run()
+                await sweeper.run()
         except Exception as error:
             if self._ready.done():
                 log.exception("The replica did not stop cleanly.")

@@ -8,6 +8,7 @@ import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
@@ -21,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 _PREFIX = "REJOINDER_"
 _MIB = 1024 * 1024
+_SHORTEST_WEBHOOK_KEY = 16
 _CREDENTIALS = ("api_keys", "api_keys_file", "gateway_secret", "encryption_keys")
 
 
@@ -160,6 +162,14 @@ class Settings(BaseSettings):
         "Where there can be several tenants, no other can.",
     )
 
+    # Webhooks. Their URL may hold a secret too.
+    webhook_url: SecretStr | None = Field(
+        None, description="Where to send word of unattended responses and of addressed requests."
+    )
+    webhook_secret: SecretStr | None = Field(
+        None, description="What signs webhooks: whsec_, then at least 16 random bytes in base64."
+    )
+
     # Limits
     max_body_bytes: _Count = Field(32 * _MIB, description="The largest request body.")
     # What is accepted must be written again inside a stored record, and orjson stops at 254 levels.
@@ -184,6 +194,9 @@ class Settings(BaseSettings):
     )
     tenant_requests_per_minute: _Count | None = Field(
         None, description="The most requests that a tenant makes in a minute, across replicas."
+    )
+    tenant_kept_events: _Count = Field(
+        10_000, description="The most events of a tenant that are kept for a run yet to wait."
     )
     tenant_tokens_per_day: _Count | None = Field(
         None, description="The tokens in a day (UTC) past which a tenant's new turns are refused."
@@ -235,6 +248,33 @@ class Settings(BaseSettings):
     def _lower(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
 
+    @field_validator("webhook_url")
+    @classmethod
+    def _web_address(cls, value: SecretStr | None) -> SecretStr | None:
+        try:
+            url = value and urlsplit(value.get_secret_value())
+            usable = not url or (url.scheme in ("http", "https") and url.hostname and url.port != 0)
+        except ValueError:
+            usable = False
+        if not usable:
+            raise ValueError("it is not a URL such as https://example.com/hooks")
+        return value
+
+    @field_validator("webhook_secret")
+    @classmethod
+    def _signing_secret(cls, value: SecretStr | None) -> SecretStr | None:
+        if value is not None:
+            webhook_key(value)
+        return value
+
+    @model_validator(mode="after")
+    def _webhooks_are_signed(self) -> Settings:
+        if self.webhook_url is not None and self.webhook_secret is None:
+            raise ValueError(f"{_label('webhook_secret')} is needed to sign webhooks.")
+        if self.webhook_secret is not None and self.webhook_url is None:
+            raise ValueError(f"{_label('webhook_url')} is needed, as there is a webhook secret.")
+        return self
+
     @field_validator("root_path")
     @classmethod
     def _prefix(cls, value: str) -> str:
@@ -272,6 +312,20 @@ class Settings(BaseSettings):
             names = (name.strip() for name in agents.split("+"))
             grants.setdefault(tenant.strip(), set()).update(filter(None, names))
         return grants
+
+
+def webhook_key(secret: SecretStr) -> bytes:
+    text = secret.get_secret_value()
+    try:
+        key = base64.b64decode(text.removeprefix("whsec_"), validate=True)
+    except ValueError:
+        key = b""
+    if not text.startswith("whsec_") or len(key) < _SHORTEST_WEBHOOK_KEY:
+        raise ValueError(
+            f"it must be whsec_ and then at least {_SHORTEST_WEBHOOK_KEY} bytes in base64. Make "
+            "one with: echo whsec_$(openssl rand -base64 32)"
+        )
+    return key
 
 
 def load_settings(**overrides: Any) -> Settings:

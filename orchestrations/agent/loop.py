@@ -16,11 +16,11 @@ from rejoinder.engine import Context, Decline, Declined, Message, PublicError, T
 from ..models import Model, Prompt
 from ..models.providers import as_model
 from ..parts import tool_calls
-from ..requests import ClientTool, ToolApproval
+from ..requests import ClientTool, EditableApproval, ToolApproval
 from ..schemas import as_input, read_json, schema_of
 from ..scopes import Scope, scope
 from ..tools.functions import invoke
-from ..tools.toolbox import AroundTool, Offered, Toolbox, ToolRoute, Transfer
+from ..tools.toolbox import AroundTool, Offered, Toolbox, ToolRoute, Transfer, VotedRoute
 from .asking import AroundModel, Asker, Write, silent
 from .compaction import SMALLEST_BUDGET, summarise
 from .options import with_format, with_options, with_tool_choice
@@ -153,7 +153,7 @@ class Agent(Workflow[Any, Out]):
             name=name,
             version=version,
             description=description,
-            allow=(ToolApproval, ClientTool, ToolRoute, Transfer),
+            allow=(ToolApproval, ClientTool, ToolRoute, Transfer, VotedRoute, EditableApproval),
             parts=self._toolbox.workflows,
             edges=[(name, part.name, "tool") for part in self._toolbox.workflows],
         )

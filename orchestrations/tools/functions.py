@@ -26,6 +26,7 @@ from rejoinder.engine import Context, Workflow, WorkflowTool, in_thread
 
 from ..models import ToolSpec
 from ..parts import TOOL_NAME, tool_name
+from ..quorum import check_need
 from ..requests import Notify, Reviewer, Timeout
 from ..schemas import read_docstring, read_json, schema_of, takes_text
 
@@ -42,6 +43,9 @@ async def invoke(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 class Tool(ABC):
+    need, editable = 1, False
+    """How many different people must approve a call, and whether they may change it."""
+
     def __init__(self, spec: ToolSpec, approval: NeedsApproval, reviewer: Reviewer) -> None:
         if not TOOL_NAME.fullmatch(spec.name):
             raise ValueError(
@@ -105,6 +109,8 @@ class FunctionTool(StepTool, Generic[P, R]):
         description: str | None,
         approval: NeedsApproval,
         reviewer: Reviewer,
+        need: int = 1,
+        editable: bool = False,
     ) -> None:
         if isinstance(fn, Workflow):
             raise TypeError(f"{fn.name} is a workflow: offer it with {fn.name}.as_tool(...).")
@@ -127,6 +133,12 @@ class FunctionTool(StepTool, Generic[P, R]):
         self._parameters = _Parameters(name, declared)
         spec = ToolSpec(name, description or summary, self._parameters.schema)
         super().__init__(spec, approval, reviewer)
+        check_need(need, f"The tool {name!r}")
+        if not approval and (need > 1 or editable):
+            raise ValueError(
+                f"The tool {name!r} has need= or editable= but asks nobody; set approval=True."
+            )
+        self.need, self.editable = need, bool(editable)
         functools.update_wrapper(self, fn, updated=())
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -191,6 +203,8 @@ def tool(
     to: str | None = None,
     notify: Notify | None = None,
     timeout: Timeout | None = None,
+    need: int = 1,
+    editable: bool = False,
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(
     fn: Callable[..., Any] | None = None,
@@ -202,15 +216,20 @@ def tool(
     to: str | None = None,
     notify: Notify | None = None,
     timeout: Timeout | None = None,
+    need: int = 1,
+    editable: bool = False,
 ) -> Any:
     """Make a function, sync or async, into a tool described by its annotations and docstring.
 
     A parameter annotated `Context` is filled in, and hidden from the model. `approval` is True, or
     a predicate on the dict of validated arguments; `to`, `notify` and `timeout` are those of the
-    approval's `ctx.ask`.
+    approval's `ctx.ask`. It takes a yes from `need` different users. With `editable`, a yes may
+    bring other `arguments`, which voids the votes before it.
     """
 
     def decorate(fn: Callable[P, R]) -> FunctionTool[P, R]:
-        return FunctionTool(fn, name, description, approval, Reviewer(to, notify, timeout))
+        return FunctionTool(
+            fn, name, description, approval, Reviewer(to, notify, timeout), need, editable
+        )
 
     return decorate if fn is None else decorate(fn)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rejoinder.engine import (
@@ -37,6 +37,7 @@ from ..scopes import scope
 from .arguments import as_routed, plain
 from .functions import CallTool, StepTool, Tool, invoke, tool
 from .mcp import MCP
+from .votes import Edit, vote
 
 log = logging.getLogger("rejoinder.tools")
 
@@ -71,6 +72,14 @@ class ToolRoute:
     timeout: Timeout | None = None
     notify: bool = False
     workflow: str | None = None
+
+
+@dataclass(frozen=True)
+class VotedRoute(ToolRoute):
+    """A class of its own, so that version 0.1.0 can read the route of every other call."""
+
+    need: int = 1
+    editable: bool = False
 
 
 class Toolbox:
@@ -180,7 +189,7 @@ class Toolbox:
         asks = (
             await invoke(found.approval, arguments) if callable(found.approval) else found.approval
         )
-        return ToolRoute(
+        route = ToolRoute(
             approve=bool(asks),
             arguments=plain(arguments) if asks or isinstance(found, CallTool) else None,
             workflow=found.workflow.name if isinstance(found, CallTool) else None,
@@ -188,6 +197,9 @@ class Toolbox:
             timeout=found.reviewer.timeout,
             notify=found.reviewer.notify is not None,
         )
+        if asks and (found.need > 1 or found.editable):
+            return VotedRoute(**vars(route), need=found.need, editable=found.editable)
+        return route
 
     async def _settle(self, ctx: Context, call: ToolCall, route: ToolRoute) -> Message:
         if call.client:
@@ -195,9 +207,15 @@ class Toolbox:
             return await ctx.append(self._result(call, await ctx.ask(request, repeatable=True)))
         if route.error:
             return await ctx.append(self._result(call, f"Error: {route.error}", error=True))
-        if denial := await self._denial(ctx, call, route):
+        denial, edit = await self._approval(ctx, call, route)
+        if denial:
             return await ctx.append(
                 self._result(call, f"Declined, so the tool did not run: {denial}")
+            )
+        if edit is not None:
+            call, route = (
+                replace(call, arguments=edit.written),
+                replace(route, arguments=edit.shown),
             )
         if route.workflow:
             return await ctx.append(await self._call(ctx, call, route, route.workflow))
@@ -219,12 +237,17 @@ class Toolbox:
                 trace_step(error=error)
                 return self._failure(call, error)
 
-        return await ctx.produce(run, name=f"tool:{call.name}")
+        async def run_edited(write: Callable[[str], None]) -> Message:
+            return _saying_edited(await run(write), route.arguments)
 
-    async def _denial(self, ctx: Context, call: ToolCall, route: ToolRoute) -> str | None:
-        """Ask for approval if the call needs it, and return why it was not given."""
+        return await ctx.produce(run_edited if edit else run, name=f"tool:{call.name}")
+
+    async def _approval(
+        self, ctx: Context, call: ToolCall, route: ToolRoute
+    ) -> tuple[str | None, Edit | None]:
+        """Ask for approval if the call needs it. Returns why it was not given, and any edit."""
         if not route.approve:
-            return None
+            return None, None
 
         async def notify(request: ToolApproval, call_id: str) -> None:
             found = (await self._all()).get(call.name)
@@ -234,12 +257,18 @@ class Toolbox:
         reviewer = Reviewer(route.to, notify if route.notify else None, route.timeout)
         request = ToolApproval(tool=call.name, arguments=route.arguments or {})
         try:
-            answer = await reviewer.ask(ctx, request)
+            if isinstance(route, VotedRoute):
+                found = self._tools.get(call.name)
+                answer, edit = await vote(
+                    ctx, request, reviewer, found, need=route.need, editable=route.editable
+                )
+            else:
+                answer, edit = await reviewer.ask(ctx, request), None
         except TimeoutError:
-            return "nobody approved it in time."
+            return "nobody approved it in time.", None
         except RequestWithdrawn:
-            return "the request for approval was withdrawn."
-        return None if answer.approved else answer.reason or "no reason was given."
+            return "the request for approval was withdrawn.", None
+        return None if answer.approved else answer.reason or "no reason was given.", edit
 
     async def _call(self, ctx: Context, call: ToolCall, route: ToolRoute, name: str) -> Message:
         try:
@@ -294,6 +323,15 @@ class Toolbox:
             text = as_text(output)
         result = ToolResult(call.id, abridged(text, MAX_RESULT), error)
         return Message("tool", [result, *attached], self._owner)
+
+
+def _saying_edited(message: Message, arguments: Routed) -> Message:
+    """Otherwise the model would report what it had asked for, and not what was done."""
+    result, *attached = message.content
+    assert isinstance(result, ToolResult)
+    note = f"An approver changed the arguments to {json.dumps(arguments, ensure_ascii=False)}."
+    told = replace(result, output=f"{note}\n{result.output}")
+    return Message("tool", [told, *attached], message.author)
 
 
 def _arguments(tool: Tool, call: ToolCall, given: ToolCall, routed: Routed) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What a replica does with no client asking: takeovers, deadlines and expiry."""
+"""What a replica does unasked: takeovers, timers, events, schedules, webhooks and expiry."""

@@ -1,4 +1,4 @@
-"""Deadlines that are due, attended a conversation at a time.
+"""Deadlines and timers that are due, attended a conversation at a time.
 
 One turn settles all the lapsed requests of a response. To begin one for each would read and replay
 that response as many times as it has requests.
@@ -6,31 +6,27 @@ that response as many times as it has requests.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
-
-from rejoinder.engine.host import LaterFormat, Refusal, VersionMissing
 
 from ..errors import ApiError
 from ..ledger.ids import Id
 from ..ledger.indexes import DeadlineEntry
 from ..ledger.reader import Batch
 from ..ledger.records import Response
-from ..stores import Hint, Key, StoreUnavailable
+from ..stores import Hint, Key
 from ..turns.admission import admit
-from ..turns.replica import Replica, log
+from ..turns.replica import Replica
 from ..turns.request import Cause, Lapsed, TurnRequest
+from .jobs import putting_off
 
-_TRY_AGAIN_SECONDS = 2
 
-
-async def time_out(replica: Replica, response: Response, also: Sequence[str] = ()) -> None:
-    """Continue a response with nothing but the time, which settles its lapsed requests."""
+async def wake(
+    replica: Replica, cause: Cause, response: Response, time_out: Sequence[str] = ()
+) -> None:
+    """Continue a response with no input. Its run finds by itself what is due, and what has come."""
     try:
-        await admit(
-            replica, TurnRequest(Cause.DEADLINE, response.audience, Lapsed(response.id, also))
-        )
+        await admit(replica, TurnRequest(cause, response.audience, Lapsed(response.id, time_out)))
     except ApiError as error:
         if error.code not in ("already_continued", "not_found"):  # then nothing is left to do
             raise
@@ -56,7 +52,7 @@ class Deadlines:
         lapsed: dict[Id, tuple[Response, list[Hint]]] = {}
         try:
             for call_id, entry in list(self._due[key].items()):
-                with self._putting_off([entry]):
+                with putting_off(replica, [entry]):
                     found = await batch.open_request(tenant, call_id)
                     if found is not None and (link := found[0]).successor is None:
                         lapsed.setdefault(link.response.id, (link.response, []))[1].append(entry)
@@ -64,20 +60,7 @@ class Deadlines:
                         needed = partial(replica.ledger.needs_entries, tenant, call_id)
                         await replica.janitor.drop(entry, needed)
             for response, entries in lapsed.values():
-                with self._putting_off(entries):
-                    await time_out(replica, response)
+                with putting_off(replica, entries):
+                    await wake(replica, Cause.DEADLINE, response)
         finally:
             del self._due[key]
-
-    @contextmanager
-    def _putting_off(self, entries: list[Hint]) -> Iterator[None]:
-        try:
-            yield
-        except (VersionMissing, LaterFormat, StoreUnavailable, ApiError):
-            for entry in entries:
-                self._replica.decline(entry, _TRY_AGAIN_SECONDS)
-        except Refusal as error:
-            about = {"entry": entries[0].member}
-            log.error("A request's deadline cannot take effect: %s", error, extra=about)
-            for entry in entries:
-                self._replica.decline(entry)

@@ -28,7 +28,8 @@ class DueScanner:
     async def scan(self, now: float, until: float) -> None:
         replica = self._replica
         replica.declined = {member: at for member, at in replica.declined.items() if at > now}
-        names = [fields.due(agent.name) for agent in replica.catalog]
+        names = [of(agent.name) for agent in replica.catalog for of in (fields.due, fields.wake)]
+        names += [fields.EVENTS, *([fields.WEBHOOKS] if replica.settings.webhook_url else ())]
         random.shuffle(names)  # so that no agent's queue starves another's
         unseen = await asyncio.gather(*(self._scan(index, now, until) for index in names))
         replica.metrics.queue_depth(len(self._queue.left) + sum(unseen))

@@ -1,7 +1,7 @@
 """What is left to do when a conversation expires. Its record and logs go by themselves.
 
-A request that is addressed to a role and has no timeout must not vanish with them, for nobody would
-learn of it. So its record is kept for longer, and the request times out when it would have expired.
+A wait for a role or an event that has no timeout must not vanish with them, for nobody would learn
+of it. So its record is kept for longer, and the wait times out when it would have expired.
 """
 
 from __future__ import annotations
@@ -19,7 +19,8 @@ from ..ledger.records import Response
 from ..stores import Hint
 from ..turns.erasing import finish_erasure
 from ..turns.replica import Replica, log
-from .deadlines import time_out
+from ..turns.request import Cause
+from .deadlines import wake
 
 _PAGE = 1024
 _SOON = 1
@@ -87,7 +88,7 @@ class Expiry:
     async def _time_out(self, response: Response, entry: Hint) -> None:
         lapsed = [request.id for request in response.waiting if request.waits_for_ever]
         try:
-            await time_out(self._replica, response, lapsed)
+            await wake(self._replica, Cause.DEADLINE, response, lapsed)
         except (VersionMissing, LaterFormat, ApiError):
             pass  # another replica may be able to, and the entry comes up again
         except Refusal as error:

@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import random
+from collections.abc import Sequence
 from itertools import islice
 
 from rejoinder.engine.host import Refusal
 
-from ..ledger.indexes import DeadlineEntry, TurnEntry
+from ..ledger.indexes import DeadlineEntry, DeliveryEntry, EventEntry, TurnEntry, WebhookEntry
 from ..stores import StoreUnavailable
 from ..turns.recovery import order_to_stop
 from ..turns.replica import Replica, log
+from . import events
 from .deadlines import Deadlines
 from .due import DueScanner, Handler
 from .expiry import Expiry
+from .jobs import Jobs
+from .schedule import Schedule
+from .schedules import Schedules
 from .takeover import Takeovers
+from .webhooks import Webhooks
 
 _EVERY = 0.2
 _EXPIRE_EVERY = 5
@@ -24,16 +30,23 @@ _PAGE = 256
 
 
 class Sweeper:
-    def __init__(self, replica: Replica) -> None:
+    def __init__(self, replica: Replica, schedules: Sequence[Schedule] = ()) -> None:
         self._replica, self._store = replica, replica.store
         self._takeovers = Takeovers(replica)
         self._expiry = Expiry(replica)
+        self._schedules, self._webhooks = Schedules(replica, schedules), Webhooks(replica.settings)
         # Who attends to each kind of entry that has come due.
         handlers: dict[type, Handler] = {
             TurnEntry: self._takeovers.attend,
             DeadlineEntry: Deadlines(replica).attend,
+            DeliveryEntry: Jobs(replica, events.deliver).attend,
+            EventEntry: Jobs(replica, events.see_through).attend,
+            WebhookEntry: Jobs(replica, self._webhooks.send).attend,
         }
         self._due = DueScanner(replica, handlers, self._takeovers.queue)
+
+    async def close(self) -> None:
+        await self._webhooks.close()
 
     async def run(self) -> None:
         rounds, outage = 0, False
@@ -63,6 +76,7 @@ class Sweeper:
                     turn.cancel()
         if not replica.draining:
             self._takeovers.begin_round(now)
+            self._schedules.attend(now)
             # A process that has just opened a store of its own need wait for nobody's lease.
             ahead = replica.settings.lease_seconds if number == 0 and not store.shared else 0
             await self._due.scan(now, now + ahead)

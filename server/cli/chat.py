@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -102,6 +103,9 @@ class Chat:
     def _end(self, response: Json) -> None:
         self._previous, self._failed = response["id"], response["status"] in ("failed", "cancelled")
         self._requests = []
+        for wait in response.get("pending", ()):
+            if wait["type"] != "request" or wait["to"]:
+                self._say_aside(_waiting_for(wait), "dim")
         for item in response["output"]:
             if item["type"] == "function_call":
                 self._requests.append(json.loads(item["arguments"]))
@@ -113,6 +117,17 @@ class Chat:
 
     def _say_aside(self, text: object, style: str) -> None:
         self._aside.print(printable(text), style=style)
+
+
+def _waiting_for(wait: Json) -> str:
+    what = {
+        "timer": "Sleeping",
+        "event": f"Waiting for the event {wait['kind']}",
+        "request": f"Waiting for {wait['to']} to answer {wait['kind']}",
+    }.get(wait["type"], "Waiting")
+    if wait["expires_at"] is not None:
+        what += time.strftime(" until %Y-%m-%d %H:%M:%S %Z", time.localtime(wait["expires_at"]))
+    return f"… {what}."
 
 
 def _hint(request: Json) -> str:

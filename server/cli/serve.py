@@ -82,7 +82,7 @@ def _build(targets: list[str], settings: Settings) -> Starlette:
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
     served = load_targets(targets)
     configure_tracing()
-    app = build_app(served.agents, settings, served.deps, served.authenticate)
+    app = build_app(served.agents, settings, served.deps, served.authenticate, served.schedules)
     _tune_process()
     return app
 
@@ -169,7 +169,12 @@ async def _try_store(lifetime: Lifetime) -> None:
 
 def _supervise(targets: list[str], settings: Settings, listener: socket.socket) -> None:
     # Secrets are not among the flags: workers read them from the environment, as this process did.
-    given = settings.model_fields_set - {"api_keys", "gateway_secret"}
+    given = settings.model_fields_set - {
+        "api_keys",
+        "gateway_secret",
+        "webhook_url",
+        "webhook_secret",
+    }
     flags = settings.model_dump(mode="json", include=given)
     if settings.reload:
         flags["drain_seconds"] = 0

@@ -14,6 +14,7 @@ from typing import Any
 from rejoinder.engine import Workflow
 from rejoinder.engine.host import Catalog
 
+from ..background.schedule import Schedule
 from .mistakes import Mistake
 
 
@@ -22,6 +23,7 @@ class Served:
     agents: list[Workflow] = field(default_factory=list)
     deps: Any = None
     authenticate: Any = None
+    schedules: list[Schedule] = field(default_factory=list)
 
 
 def load_targets(targets: list[str]) -> Served:
@@ -46,6 +48,11 @@ def load_targets(targets: list[str]) -> Served:
                 "with @workflow, and finish a Graph with .build()."
             )
         served.agents += [agent for agent in agents if agent not in served.agents]
+        schedules = getattr(module, "schedules", [])
+        for schedule in schedules if isinstance(schedules, list | tuple) else [schedules]:
+            # A module may have something else of that name, as it could before there were any.
+            if isinstance(schedule, Schedule) and schedule not in served.schedules:
+                served.schedules.append(schedule)
         for shared in ("deps", "authenticate"):
             own, earlier = getattr(module, shared, None), getattr(served, shared)
             if own is not None and earlier is not None and own is not earlier:

@@ -11,7 +11,7 @@ import math
 from dataclasses import replace
 
 from ..stores import Expect, Hint, Key, Store, StoreUnavailable, Write
-from . import claims, directory, fields, indexes, lists
+from . import claims, directory, fields, indexes, lists, paging
 from .checkpoints import own_piece
 from .ids import Id
 from .janitor import remove
@@ -41,7 +41,8 @@ async def erase_tenant(store: Store, tenant: str) -> int:
             *(_close_and_erase(store, key) for key in keys[start : start + _AT_ONCE])
         )
     await unlist_by_search(store, tenant)
-    for index in (fields.quota(tenant, "requests"), fields.quota(tenant, "turns")):
+    await _unlist_events_and_webhooks(store, tenant)
+    for index in (fields.quota(tenant, kind) for kind in ("requests", "turns", "events")):
         while entries := await store.hinted(index, 0, math.inf, limit=_PAGE):
             await remove(store, entries)
         await remove(store, [indexes.quota_expiry(index, 0)])
@@ -123,6 +124,8 @@ async def _unlist(store: Store, key: Key, found: Survey) -> None:
     agents = {n.removeprefix(fields.AGENT) for n in found.names if n.startswith(fields.AGENT)}
     for agent in {None, *agents, *(response.agent for response in found.responses.values())}:
         entries += lists.chat(key, agent, found.owner).entries()
+    queued = (name for name in found.names if name.startswith(fields.WEBHOOK))
+    entries += [indexes.webhook(key, name.removeprefix(fields.WEBHOOK), 0) for name in queued]
     for response in found.responses.values():
         entries += _list_entries(response, found)
         # An ended turn is still listed if its replica died before tidying up.
@@ -171,6 +174,18 @@ async def unlist_by_search(
                     if conversation in ("", listed.conversation) and user in (None, listed.user):
                         found += listed.entries()
     await remove(store, found)
+
+
+async def _unlist_events_and_webhooks(store: Store, tenant: str) -> None:
+    due = [fields.EVENTS, fields.WEBHOOKS]
+    async for entries in paging.batches(store, due, None, descending=False):
+        for entry in entries:
+            match indexes.read_due(entry):
+                case indexes.EventEntry(whose) as event if whose == tenant:
+                    await remove(store, [event.posted(0)])
+                    await remove(store, [entry])
+                case indexes.WebhookEntry(key) if key.tenant == tenant:
+                    await remove(store, [entry])
 
 
 async def _prune(store: Store, key: Key) -> bool:

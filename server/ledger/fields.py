@@ -40,6 +40,11 @@ JOINED = "y:"
 STEERING = "steer:"
 """The messages that were sent to a response while it ran. Its continuations begin with them."""
 
+RECEIPT = "u:"
+"""The id of the event that a wait has taken."""
+WEBHOOK = "wh:"
+"""A webhook that has yet to be accepted."""
+
 # These exist only while a turn runs.
 LEASE = "l:"
 COMMIT = "d:"
@@ -66,6 +71,13 @@ EXPIRY = "expiry"
 
 CHATS, RUNNING, WAITING, FAILED, SETTLED = "chats", "running", "waiting", "failed", "settled"
 """The lists. Each has an index for a whole tenant, one for each agent, and one for each user."""
+
+EVENTS, WEBHOOKS = "events", "webhooks"
+"""The indexes of what any replica attends to, whichever agents it serves, by when that is due."""
+
+
+def receipt(call_id: str) -> str:
+    return RECEIPT + call_id[-24:]
 
 
 def call(call_id: str) -> str:
@@ -94,6 +106,21 @@ def _index(*parts: str) -> str:
 def due(agent: str) -> str:
     """Its turns by when their lease lapses, and its requests by deadline."""
     return _index("due", agent)
+
+
+def wake(agent: str) -> str:
+    """As `due`, for its timers and events. Version 0.1.0 would drop those from `due`."""
+    return _index("wake", agent)
+
+
+def awaited(tenant: str, mailbox: str) -> str:
+    """The waits for events of one name and key."""
+    return _index("awaited", tenant, mailbox)
+
+
+def posted(tenant: str, mailbox: str) -> str:
+    """The events of one name and key."""
+    return _index("posted", tenant, mailbox)
 
 
 def cancels(replica: str) -> str:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from rejoinder.engine import CheckpointUnreadable
 
-from .sealing import seal, unseal
+from .sealing import mark_waits, seal, unseal
 
 T = TypeVar("T")
 F = TypeVar("F", bound="Form")
@@ -30,6 +30,11 @@ class Form:
 
     newer: dict[str, Any] | None = field(default=None, kw_only=True, metadata=UNSTORED)
     """The keys that a later release wrote."""
+
+    @property
+    def has_newer_waits(self) -> bool:
+        """Whether it is stored under a mark that keeps version 0.1.0 from acting on it."""
+        return False
 
 
 @cache
@@ -68,7 +73,7 @@ def dump(value: Form, **replaced: Any) -> bytes:
     tree = to_tree(value)
     if replaced or value.newer:
         tree |= replaced | (value.newer or {})
-    return seal(tree)
+    return mark_waits(seal(tree)) if value.has_newer_waits else seal(tree)
 
 
 def load(kind: type[F], data: bytes, **unstored: Any) -> F:

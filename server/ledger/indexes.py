@@ -32,15 +32,60 @@ class TurnEntry:
 
 @dataclass(frozen=True, slots=True)
 class DeadlineEntry:
-    """A request's deadline has come."""
+    """The deadline of a request, a timer or a wait for an event has come."""
 
     key: Key
     call_id: str
 
 
-def read_due(entry: Hint) -> TurnEntry | DeadlineEntry | None:
-    """What an entry of an agent's `due` index stands for. None if a later release wrote it."""
+@dataclass(frozen=True, slots=True)
+class DeliveryEntry:
+    """A wait has been offered an event, which it may not have taken yet."""
+
+    tenant: str
+    call_id: str
+    address: str
+
+
+@dataclass(frozen=True, slots=True)
+class EventEntry:
+    """An event has been posted, and may not be done."""
+
+    tenant: str
+    address: str
+    id: str
+
+    def due(self, when: float) -> Hint:
+        return Hint(fields.EVENTS, _member(self.tenant, "event", self.address, self.id), when)
+
+    def posted(self, at: float) -> Hint:
+        return Hint(fields.posted(self.tenant, self.address), self.id, at)
+
+    def counted(self, until: float) -> Hint:
+        """That it counts against its tenant's limit of kept events."""
+        return Hint(fields.quota(self.tenant, "events"), self.id, until)
+
+
+@dataclass(frozen=True, slots=True)
+class WebhookEntry:
+    """A webhook may be waiting to be sent."""
+
+    key: Key
+    id: str
+
+
+Due = TurnEntry | DeadlineEntry | DeliveryEntry | EventEntry | WebhookEntry
+
+
+def read_due(entry: Hint) -> Due | None:
+    """What an entry of an index of what is due stands for. None if a later release wrote it."""
     match loads(entry.member.encode()):
+        case [tenant, "delivery", call_id, address, *_]:
+            return DeliveryEntry(tenant, call_id, address)
+        case [tenant, "event", address, id, *_]:
+            return EventEntry(tenant, address, id)
+        case [tenant, "webhook", conversation, id, *_]:
+            return WebhookEntry(Key(tenant, conversation), id)
         case [str(tenant), str(name), *_] if id := ids.of_response(name):
             return TurnEntry(tenant, id)
         case [str(tenant), str(name), *_] if call := ids.of_call(name):
@@ -50,26 +95,40 @@ def read_due(entry: Hint) -> TurnEntry | DeadlineEntry | None:
 
 @dataclass(frozen=True, slots=True)
 class RequestExpiry:
-    """A request has entries in other indexes, and its conversation may have expired."""
+    """A wait has entries in other indexes, and its conversation may have expired."""
 
     tenant: str
     call_id: str
     agent: str
     owner: str | None
     to: str | None
+    is_request: bool = True
+    mailbox: str | None = None
 
     @classmethod
     def of(cls, response: Response, request: PendingRequest) -> RequestExpiry:
+        if not request.is_request:
+            tenant, agent = response.tenant, response.agent
+            return cls(tenant, request.id, agent, None, None, False, request.mailbox)
         return cls(response.tenant, request.id, response.agent, response.owner, request.to)
 
     def entry(self, when: float) -> Hint:
-        member = _member("request", self.tenant, self.call_id, self.agent, self.owner, self.to)
+        if self.is_request:
+            member = _member("request", self.tenant, self.call_id, self.agent, self.owner, self.to)
+        else:
+            member = _member("wait", self.tenant, self.call_id, self.agent, self.mailbox)
         return Hint(fields.EXPIRY, member, when)
 
     def deadline_entry(self, when: float) -> Hint:
-        return Hint(fields.due(self.agent), _member(self.tenant, self.call_id), when)
+        index = fields.due(self.agent) if self.is_request else fields.wake(self.agent)
+        return Hint(index, _member(self.tenant, self.call_id), when)
 
     def inbox_entries(self, asked_at: float) -> list[Hint]:
+        """Where those who can end it find it: a request's people, or an event's poster."""
+        if self.mailbox is not None:
+            return [Hint(fields.awaited(self.tenant, self.mailbox), self.call_id, asked_at)]
+        if not self.is_request:
+            return []
         names = [fields.inbox(self.tenant)]
         if self.to is not None or self.owner is not None:
             names.append(fields.inbox(self.tenant, user=self.owner, role=self.to))
@@ -126,6 +185,8 @@ def read_expiry(entry: Hint) -> Listed | RequestExpiry | IndexExpiry | ErasureEx
             return RequestExpiry(tenant, call_id, agent, owner, to)
         case ["listed", name, tenant, member, agent, user, *_]:
             return Listed(name, tenant, member, agent, user)
+        case ["wait", tenant, call_id, agent, mailbox, *_]:
+            return RequestExpiry(tenant, call_id, agent, None, None, False, mailbox)
         case ["quota" | "cancel", index, *_]:
             return IndexExpiry(index)
         case ["erase", tenant, name, *_]:
@@ -150,6 +211,14 @@ def request(response: Response, pending: PendingRequest, expires: float) -> list
     if pending.deadline is not None:
         entries.append(expiry.deadline_entry(pending.deadline))
     return [*entries, expiry.entry(expires)] if entries else []
+
+
+def delivery(tenant: str, agent: str, call_id: str, address: str, when: float) -> Hint:
+    return Hint(fields.wake(agent), _member(tenant, "delivery", call_id, address), when)
+
+
+def webhook(key: Key, id: str, when: float) -> Hint:
+    return Hint(fields.WEBHOOKS, _member(key.tenant, "webhook", key.name, id), when)
 
 
 def quota_expiry(index: str, when: float) -> Hint:

@@ -145,6 +145,12 @@ class Janitor:
 async def _needed(batch: Batch, request: RequestExpiry, now: float) -> list[Hint] | None:
     try:
         found = await batch.open_request(request.tenant, request.call_id)
+        if (
+            not found
+            and request.mailbox
+            and await batch.needs_entries(request.tenant, request.call_id)
+        ):
+            return [*request.inbox_entries(now), request.entry(now + 1)]  # its turn is running
     except CheckpointUnreadable:
         return []  # nobody can tell, so its entries stay until the conversation expires
     return found and indexes.request(found[0].response, found[1], now)

@@ -16,7 +16,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..settings import Settings
@@ -24,6 +24,7 @@ from ..stores import Append, Expect, Hint, LogEntry, Store, StoreUnavailable, Wr
 from . import fields, ids, indexes, lists, writes
 from .forms import dump
 from .janitor import Janitor, grace, remove
+from .pending import PendingRequest
 from .reader import Unfinished
 from .records import Lease, Response
 from .sealing import seal, seal_events
@@ -54,6 +55,11 @@ class Commit:
     asked: Sequence[str]
     events: bytes
     cursor: dict[str, Any]
+    newer_waits: bool = False
+    """Its journal has records that version 0.1.0 would take for damage."""
+    listening: Sequence[PendingRequest] = ()
+    """Its new waits for events, which posts must find from now on."""
+    receipts: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -174,6 +180,8 @@ class Fence:
         own, size = response.id.own, 0
         # `notify` may bring an answer before this response has ended.
         put = {fields.call(call_id): seal(own) for call_id in commit.asked}
+        put |= {fields.call(wait.id): seal(own) for wait in commit.listening}
+        put |= writes.receipts(commit.receipts)
         if commit.progress:
             put[fields.commit(own, self._commits)] = data = seal(commit.progress)
             self._commits, size = self._commits + 1, len(data)
@@ -184,6 +192,7 @@ class Fence:
         lease = Lease(
             owner, until, last.writes + 1, self.attempt, self._commits, commit.cursor, last.nonce
         )
+        lease.newer_waits = last.newer_waits or commit.newer_waits
         put[fields.LEASE + own] = stored = dump(lease)
         if not self.admitted:
             put[fields.RESPONSE + own] = response.dump()
@@ -200,7 +209,13 @@ class Fence:
         if not self.admitted and response.store:
             running = lists.run(fields.RUNNING, response).entries(response.listed_at, until)
             write.hints = [*write.hints, *running]
-        await self._apply(write, self._watches)
+        listed = [indexes.RequestExpiry.of(response, wait) for wait in commit.listening]
+        write.hints = [
+            *write.hints,
+            *(entry for each in listed for entry in each.inbox_entries(now)),
+        ]
+        write.hints += [each.entry(until) for each in listed]
+        await self._apply(write, self._watches, index_again=bool(listed))
         self._lease, self._stored = lease, stored
         return size
 

@@ -55,7 +55,7 @@ def decisions(response: Response, parent: Response, successor: Successor) -> Ite
 def _settled(response: Response, parent: Response, call_ids: Iterable[str]) -> Iterator[Listed]:
     # Rivals for one answer write their entries too, so each names the response that it would make.
     for call_id in call_ids:
-        if (request := parent.request(call_id)) and not request.repeatable:
+        if (request := parent.request(call_id)) and request.is_request and not request.repeatable:
             member = settled_member(call_id, response.id.own)
             yield Listed(SETTLED, response.tenant, member, response.agent, response.maker)
 

@@ -1,14 +1,15 @@
-"""A pending request as plain data, and who may answer it."""
+"""A pending request, timer or wait for an event as plain data, and who may answer it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from hashlib import blake2b
 from typing import Any
 
 import orjson
 
-from rejoinder.engine import Caller, Pending
-from rejoinder.engine.host import to_plain
+from rejoinder.engine import Caller, Pending, Waiting
+from rejoinder.engine.host import dumps, to_plain
 
 from .items import mend
 
@@ -33,6 +34,12 @@ class PendingRequest:
     takes_text: bool = False
     tracked: bool = False
     """The response that lists it is on the line to which its bare call id leads."""
+    type: str = "request"
+    """Or `timer` or `event`. Nobody answers those, but they are tracked and withdrawn alike."""
+    mailbox: str | None = None
+    exclude: list[str] | None = None
+    waiting: str | None = None
+    """What the chat is told while someone else must answer, if not the usual sentence."""
 
     @classmethod
     def of(cls, pending: Pending) -> PendingRequest:
@@ -54,7 +61,29 @@ class PendingRequest:
             pending.deadline,
             pending.repeatable,
             pending.takes_text,
+            exclude=None if pending.exclude is None else list(pending.exclude),
+            waiting=pending.waiting,
         )
+
+    @classmethod
+    def of_waiting(cls, wait: Waiting) -> PendingRequest:
+        return cls(
+            wait.id,
+            mend(wait.kind),
+            "",
+            {},
+            {},
+            mend(wait.path),
+            wait.since,
+            wait.caller.user,
+            deadline=wait.deadline,
+            type=wait.type,
+            mailbox=None if wait.key is None else mailbox_address(wait.kind, wait.key),
+        )
+
+    @property
+    def is_request(self) -> bool:
+        return self.type == "request"
 
     @property
     def is_client_tool(self) -> bool:
@@ -62,8 +91,8 @@ class PendingRequest:
 
     @property
     def waits_for_ever(self) -> bool:
-        """It is addressed to a role and has no timeout, so only expiry would end the wait."""
-        return self.to is not None and self.deadline is None
+        """It waits for a role or an event and has no timeout, so only expiry would end the wait."""
+        return (self.to is not None or not self.is_request) and self.deadline is None
 
     def answerable_by(self, caller: Caller | None) -> bool:
         """Whether a caller who is in the conversation, or has a role, may answer it.
@@ -71,7 +100,11 @@ class PendingRequest:
         None is the one caller of a server with no authentication. A request addressed to a role is
         never answered by whoever began its turn, nor by someone who cannot be told from them.
         """
-        if self.to is None or caller is None:
+        if caller is None or not self.is_request:
+            return self.is_request
+        if self.exclude is not None and caller.user in (None, *self.exclude):
+            return False
+        if self.to is None:
             return True
         return self.to in caller.roles and caller.user not in (None, self.asked_by)
 
@@ -83,6 +116,11 @@ class PendingRequest:
             "answer_schema": self.answer_schema,
             "path": self.path,
         }
+
+
+def mailbox_address(name: str, key: str) -> str:
+    """Where the events of one name and key go. The names of records and indexes hold no content."""
+    return blake2b(dumps([name, key]), digest_size=16).hexdigest()
 
 
 def _sendable(value: Any) -> Any:

@@ -37,6 +37,10 @@ class Quotas:
         entry = indexes.counted_turn(response.tenant, response.id, 0)
         return await self._take(entry.index, entry.member, seconds, limit)
 
+    async def count_event(self, event: indexes.EventEntry, seconds: float, limit: int) -> bool:
+        entry = event.counted(0)
+        return await self._take(entry.index, entry.member, seconds, limit)
+
     async def release_turn(self, response: Response) -> None:
         await remove(self._store, [indexes.counted_turn(response.tenant, response.id, 0)])
 

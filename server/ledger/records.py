@@ -114,6 +114,7 @@ class Response(Form):
     usage: list[int] | None = None
     error: str | None = None
     waiting: list[PendingRequest] = field(default_factory=list)
+    """Its requests, timers and waits for events."""
     lapses_at: float | None = None
     """When its requests that would wait for ever time out, if nothing continues it by then."""
 
@@ -150,6 +151,14 @@ class Response(Form):
     def copy(self) -> Response:
         """As `dataclasses.replace`, in a fraction of its time."""
         return Response(*_positional(self), newer=self.newer)
+
+    @property
+    def has_newer_waits(self) -> bool:
+        return any(each.exclude is not None or not each.is_request for each in self.waiting)
+
+    @property
+    def requests(self) -> list[PendingRequest]:
+        return [each for each in self.waiting if each.is_request]
 
     @property
     def key(self) -> Key:
@@ -343,3 +352,8 @@ class Lease(Form):
     """How far the turn's stream has got."""
     nonce: str | None = None
     """Tells apart the first writes of requests that share an `Idempotency-Key`, and so an id."""
+    newer_waits: bool = False
+
+    @property
+    def has_newer_waits(self) -> bool:
+        return self.newer_waits

@@ -2,6 +2,7 @@
 
     RJ1:<CRC-32>:<JSON>      a field
     RZ1:<zlib of an RJ1>     a large response
+    RW1:<an RJ1>             a field that version 0.1.0 must not act on: it has a newer kind of wait
     RE1:<CRC-32>:<events>    an entry of an event log
     RK1:<key>:<ciphertext>   any of those, encrypted
 
@@ -26,6 +27,7 @@ __all__ = [
     "deflate",
     "digest",
     "inflate",
+    "mark_waits",
     "seal",
     "seal_events",
     "unseal",
@@ -39,6 +41,7 @@ _ANY_MARK = re.compile(rb"R[A-Z][1-9][0-9]{0,5}:")
 ENCRYPTED = b"RK1:"
 _ANY_KEY = re.compile(ENCRYPTED + b"([0-9a-f]{8}):")
 _JSON, _DEFLATED, _EVENTS = b"RJ1:", b"RZ1:", b"RE1:"
+_WAITS = b"RW1:"
 _EVENTS_HEADER = _EVENTS + b"%08x:"
 _EVENTS_HEADER_SIZE = len(_EVENTS_HEADER % 0)
 
@@ -52,7 +55,12 @@ def digest(*parts: Any) -> str:
     return blake2b(dumps(parts), digest_size=8).hexdigest()
 
 
+def mark_waits(sealed: bytes) -> bytes:
+    return _WAITS + sealed
+
+
 def unseal(data: bytes) -> Any:
+    data = data.removeprefix(_WAITS)
     try:
         return host.unseal(data)
     except CheckpointUnreadable:

@@ -20,6 +20,7 @@ _DETAILS = {
     "call": ("phase", "causes"),
     "step": ("phase", "name", "causes"),
     "request": ("call_id", "kind", "to"),
+    "wait": ("call_id", "for", "kind"),
     "answer": ("call_id", "outcome", "user", "roles"),
     "attempt": ("attempt",),
     "failure": ("causes",),

@@ -6,12 +6,12 @@ A turn with no steps makes both as one. leases.py applies them.
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..settings import Settings
 from ..stores import Append, Expect, Key, LogEntry, Store, Write
-from . import fields, indexes, lists
+from . import fields, indexes, lists, outbox
 from .forms import dump
 from .items import Item
 from .reader import Link, StoredConversation
@@ -101,11 +101,16 @@ class Ending:
     """The requests that it asked."""
     said: str | None
     """A digest of its reply, if a client that resends it must find this among other branches."""
+    receipts: dict[str, str] = field(default_factory=dict)
+    """By wait, the ids of the events that it has taken since its last commit."""
 
     @property
     def lists_again(self) -> bool:
         """Whether it lists a request whose index entries a failure may have had removed."""
         parent = self.parent
+        waiting = (each for each in self.response.waiting if each.mailbox is not None)
+        if any(parent is None or parent.request(each.id) is None for each in waiting):
+            return True  # it was listed while the turn ran, so the janitor may be at it
         if parent is None or not parent.resumable:
             return False
         older = (request for request in self.response.waiting if request.id not in self.asked)
@@ -131,6 +136,11 @@ def ending(end: Ending, settings: Settings, now: float) -> Write:
     response.since = now if list_name else None
     if list_name:
         write.hints = [*write.hints, *lists.run(list_name, response).entries(now, expires)]
+    put |= receipts(end.receipts)
+    if settings.webhook_url is not None:
+        webhooks, entries = outbox.queue(response, end.parent, now)
+        put |= webhooks
+        write.hints = [*write.hints, *entries]
     if end.said is not None:
         put[f"{response.branch}:{end.said}"] = seal(own)
     put[fields.RESPONSE + own] = response.dump()
@@ -139,6 +149,10 @@ def ending(end: Ending, settings: Settings, now: float) -> Write:
         log_expires = min(expires, now + settings.event_log_seconds)
         write.append = Append(own, LogEntry(response.events, seal_events(end.events)), log_expires)
     return write
+
+
+def receipts(taken: dict[str, str]) -> dict[str, bytes]:
+    return {fields.receipt(call_id): seal(event_id) for call_id, event_id in taken.items()}
 
 
 def _list_requests(

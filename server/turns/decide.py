@@ -106,7 +106,7 @@ def an_answer_is_not_the_callers_to_give(facts: Facts) -> Decision | None:
     place, parent = facts.place, facts.place.parent
     for call_id in place.input.answers:
         request = place.request(call_id)
-        if parent is None or request is None:
+        if parent is None or request is None or not request.is_request:
             return Refuse(unknown_call(call_id))
         if request.to is None and not parent.visible_to(facts.request.caller):
             return Refuse(unknown_call(call_id))

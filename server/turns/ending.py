@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from rejoinder.engine import Caller, Checkpoint, CheckpointUnreadable, PublicError, WorkflowChanged
-from rejoinder.engine.host import break_running, broken_turns, open_requests
+from rejoinder.engine.host import break_running, broken_turns, notice_of, open_requests, turn_of
 
 from ..ledger.checkpoints import Base, checkpoint_bytes
 from ..ledger.items import mend
@@ -21,7 +21,7 @@ from .resent import reply_digest
 from .states import Cancelled, Ended, Failed
 
 _NOT_STORED = (
-    "The workflow paused for an answer, but with 'store': false there is nowhere to keep its "
+    "The workflow paused, but with 'store': false there is nowhere to keep its "
     "checkpoint. Send the request again without it."
 )
 
@@ -42,7 +42,7 @@ def interrupted(
 
 
 def public_text(error: BaseException, response: Response) -> str:
-    if isinstance(error, PublicError | WorkflowChanged | CheckpointUnreadable):
+    if isinstance(error, PublicError | WorkflowChanged | CheckpointUnreadable) or notice_of(error):
         return mend(str(error))[:2000] or "The workflow failed."
     return f"The workflow failed. The server's log has the cause, under {response.id.response}."
 
@@ -68,6 +68,7 @@ def conclude(
     else:
         response.status = "incomplete" if recorder.truncated else "completed"
         response.completed_at = max(int(replica.store.now()), response.created_at)
+    _note_woken(response, recorder, base.parent)
     if response.stalled:
         # Whoever cancels a turn means it to stop. Only a failure stalls one that was not before.
         was_stalled = base.parent.stalled_turns if base.parent else []
@@ -91,6 +92,17 @@ def conclude(
     events, response.events = timeline.take(), timeline.position
     said = reply_digest(response) if response.branch else None
     return Ending(response, base.parent, pieces, recorder.trace, events, recorder.asked, said)
+
+
+def _note_woken(response: Response, recorder: Recorder, parent: Response | None) -> None:
+    """Admission notes the paused calls that it sets going. A timer or an event may do so later."""
+    if parent is None or not parent.waiting:
+        return
+    for _, _, _, address, id, outcome, *_ in (row for row in recorder.trace if row[0] == "answer"):
+        wait, turn = parent.request(id), turn_of(address)
+        if wait and (outcome == "timed_out" or (outcome == "answered" and not wait.is_request)):
+            response.stalled = list(dict.fromkeys([*response.stalled, turn]))
+            response.turns = list(dict.fromkeys([*response.turns, turn]))
 
 
 def _error(replica: Replica, response: Response, outcome: Ended) -> BaseException | None:

@@ -119,7 +119,7 @@ class Listing:
         """The calls that an added output may answer: those pending, and those `added` with it."""
         last = await self.last()
         calls = {item.call_id for item in added if item.kind == "call"}
-        return calls | {request.id for request in (last.waiting if last else ())}
+        return calls | {request.id for request in (last.requests if last else ())}
 
     async def _link(self, own: str) -> Link | None:
         return await self._ledger.link(self._key.tenant, ids.Id(self._key.name, own))

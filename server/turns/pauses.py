@@ -13,9 +13,12 @@ from ..ledger.pending import CLIENT_TOOL, PendingRequest
 from ..ledger.records import Response
 
 
-def _may_answer_in_words(caller: Caller | None, to: str | None) -> bool:
+def _may_answer_in_words(caller: Caller | None, request: Pending | PendingRequest) -> bool:
     """Nobody approves for a role by merely chatting."""
-    return to is None or caller is None
+    if caller is None:
+        return True
+    excluded = request.exclude is not None and caller.user in (None, *request.exclude)
+    return request.to is None and not excluded
 
 
 def answered_by_message(
@@ -31,7 +34,7 @@ def answered_by_message(
         for each in pending
         if each.takes_text
         and each.kind != CLIENT_TOOL
-        and _may_answer_in_words(caller, each.to)
+        and _may_answer_in_words(caller, each)
         and (each.repeatable or each.id in shown)
     ]
     return found[0] if len(found) == 1 else None
@@ -41,7 +44,7 @@ def question_in_words(response: Response, caller: Caller | None) -> PendingReque
     """The one request that a response puts to a client that is asked in words."""
     if not response.asks_in_words:
         return None
-    mine = [request for request in response.waiting if _may_answer_in_words(caller, request.to)]
+    mine = [request for request in response.requests if _may_answer_in_words(caller, request)]
     return None if any(request.is_client_tool for request in mine) else next(iter(mine), None)
 
 
@@ -54,9 +57,9 @@ def requests_shown(response: Response, caller: Caller | None) -> list[str]:
 
 def _shown_as_calls(response: Response, caller: Caller | None) -> list[PendingRequest]:
     if response.asks_in_words:
-        mine = (request for request in response.waiting if _may_answer_in_words(caller, request.to))
+        mine = (request for request in response.requests if _may_answer_in_words(caller, request))
         return [request for request in mine if request.is_client_tool]
-    return [request for request in response.waiting if request.answerable_by(caller)]
+    return [request for request in response.requests if request.answerable_by(caller)]
 
 
 def closing_items(
@@ -66,14 +69,15 @@ def closing_items(
 
     def is_mine(request: PendingRequest) -> bool:
         if response.asks_in_words:
-            return _may_answer_in_words(caller, request.to)
+            return _may_answer_in_words(caller, request)
         return request.answerable_by(caller)
 
     texts = [item["text"] for item in said if item["type"] == "message" and item.get("text")]
     lines = []
-    if others := [request for request in response.waiting if not is_mine(request)]:
-        roles = " and ".join(dict.fromkeys(str(request.to) for request in others))
-        lines.append(f"This is waiting for an answer from {roles}. {ids.ref(others[-1].id)}")
+    if others := [request for request in response.requests if not is_mine(request)]:
+        words = _waiting_words(others)
+        if words or response.asks_in_words:  # such a client finds its run again by the ref
+            lines.append(" ".join([*words, ids.ref(others[-1].id)]))
     if question := question_in_words(response, caller):
         # A handoff's prompt is the reply that the user has just read.
         just_said = question.kind == "handoff_user_input" or question.prompt in texts[-1:]
@@ -86,6 +90,13 @@ def closing_items(
         items.append({"type": "message", "agent": response.agent, "text": mend(text)})
     calls = _shown_as_calls(response, caller)
     return items + [as_call(request, mcp_approvals=mcp_approvals) for request in calls]
+
+
+def _waiting_words(requests: Sequence[PendingRequest]) -> list[str]:
+    words = [each.waiting for each in requests if each.waiting]
+    if roles := [each.to or "someone else" for each in requests if each.waiting is None]:
+        words.append(f"This is waiting for an answer from {' and '.join(dict.fromkeys(roles))}.")
+    return list(dict.fromkeys(words))
 
 
 def as_call(request: PendingRequest, *, mcp_approvals: bool) -> OutputItem:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rejoinder.engine import PublicError
-from rejoinder.engine.host import Run, dump_message, dumps, rows_of
+from rejoinder.engine.host import Run, dump_message, dumps, is_beyond_first_release, rows_of
 
 from ..ledger.checkpoints import Base, checkpoint_bytes
 from ..ledger.leases import Commit
@@ -14,12 +14,13 @@ _LONGEST_TRACEPARENT = 128
 
 
 class Progress:
-    __slots__ = ("_asked", "_base", "_messages", "_recorder", "_run", "_size")
+    __slots__ = ("_asked", "_base", "_messages", "_newer_waits", "_recorder", "_run", "_size")
 
     def __init__(self, run: Run, recorder: Recorder, base: Base) -> None:
         self._run, self._recorder, self._base = run, recorder, base
         self._messages, self._asked = len(run.transcript), 0
         """How many of each have been committed."""
+        self._newer_waits: bool | None = None
         self._size = checkpoint_bytes(base.parent) if base.parent else 0
 
     def take(self, traceparent: str | None) -> Commit:
@@ -33,7 +34,11 @@ class Progress:
         if traceparent:
             progress["traceparent"] = traceparent[:_LONGEST_TRACEPARENT]
         asked, self._asked = recorder.asked[self._asked :], len(recorder.asked)
-        return Commit(progress, asked, recorder.timeline.take(), recorder.timeline.cursor())
+        if not self._newer_waits:
+            rows = run.journal.rows if self._newer_waits is None else progress.get("journal", {})
+            self._newer_waits = any(row and is_beyond_first_release(row) for row in rows.values())
+        timeline = recorder.timeline
+        return Commit(progress, asked, timeline.take(), timeline.cursor(), self._newer_waits)
 
     def weigh(self, added: int, limit: int) -> None:
         """Stop the run if its checkpoint has outgrown the limit.

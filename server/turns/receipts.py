@@ -34,6 +34,7 @@ def as_seen_by(replica: Replica, caller: Caller, response: Response) -> Response
         if request.to is not None and request.answerable_by(caller)
     ]
     receipt = without_content(response)
+    receipt.waiting = [r for r in response.waiting if r.to is not None and r.answerable_by(caller)]
     receipt.output, receipt.error = [] if response.running else output, response.error and error
     return receipt
 

@@ -16,6 +16,7 @@ from rejoinder.engine import (
     StepEvent,
     Usage,
     UsageEvent,
+    WaitEvent,
 )
 
 from ..ledger.annotations import annotations_of
@@ -92,11 +93,14 @@ class Recorder:
                 self.note(
                     "request", event.path, event.address, pending.id, pending.kind, pending.to
                 )
+            case WaitEvent(waiting=wait):
+                self.asked.append(wait.id)
+                self.note("wait", event.path, event.address, wait.id, wait.type, wait.kind)
             case AnswerEvent():
                 self.settled.append(event.request_id)
                 if event.outcome != "answered":
                     self.unanswered[event.request_id] = event.outcome
-                who = (None, []) if event.outcome == "timed_out" else self.answerer
+                who = self.answerer if event.by_caller else (None, [])
                 self.note(
                     "answer", event.path, event.address, event.request_id, event.outcome, *who
                 )
@@ -151,7 +155,7 @@ class Recorder:
             self.failure = commit.get("failure", self.failure)
             if "usage" in commit:
                 self.usage = usage_of(commit["usage"])
-        self.asked = [row[4] for row in self.trace if row[0] == "request"]
+        self.asked = [row[4] for row in self.trace if row[0] in ("request", "wait")]
         self.settled = [row[4] for row in self.trace if row[0] == "answer"]
         self._saved_rows, self._saved_usage = len(self.trace), self.usage
         self.timeline.recover(commits, cursor)

@@ -14,10 +14,14 @@ from .history import outcome_of
 
 
 def not_allowed(request: PendingRequest) -> ApiError:
+    if request.to is None:
+        message = "This request must be answered by a named user who is not excluded from it."
+        return ApiError("not_allowed", message, param="input")
     message = (
         f"This request must be answered by someone with the role {quote(str(request.to))}, "
-        "other than the user who began the turn."
+        "other than the user who began the turn"
     )
+    message += " and those who are excluded from it." if request.exclude else "."
     return ApiError("not_allowed", message, param="input")
 
 

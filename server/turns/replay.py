@@ -7,6 +7,7 @@ into answers and a new turn, and checked. None of this has any effect.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -78,24 +79,31 @@ async def restore(replica: Replica, run: Run, place: Place, caller: Caller) -> R
     if (parent := place.parent) is None:
         await run.restore()
         return reading
-    try:
-        async with asyncio.timeout(replica.settings.max_turn_seconds):
-            await run.restore(
-                new_turn=begins,
-                keep=parent.stalled_turns,
-                give_up=place.give_up,
-                resume=place.resumes,
-                only=place.resume_only,
-                answering=new.answers,
-                withdraw=[place.withdraw] if place.withdraw else (),
-            )
-    except TimeoutError:
-        raise ApiError("unavailable", "Replaying the checkpoint took too long.") from None
+    await replay_within_limit(
+        replica,
+        run.restore(
+            new_turn=begins,
+            keep=parent.stalled_turns,
+            give_up=place.give_up,
+            resume=place.resumes,
+            only=place.resume_only,
+            answering=new.answers,
+            withdraw=[place.withdraw] if place.withdraw else (),
+        ),
+    )
     if given and not place.outside:
         run.tell([*(() if begins else new.history), *attachments(new)])
     if new.messages and not given:
         return _as_answer(run, place, replica.answerer(caller)) or reading
     return reading
+
+
+async def replay_within_limit(replica: Replica, restoring: Awaitable[None]) -> None:
+    try:
+        async with asyncio.timeout(replica.settings.max_turn_seconds):
+            await restoring
+    except TimeoutError:
+        raise ApiError("unavailable", "Replaying the checkpoint took too long.") from None
 
 
 def _as_answer(run: Run, place: Place, reader: Caller | None) -> Reading | None:

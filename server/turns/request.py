@@ -23,12 +23,14 @@ class Cause(Enum):
     """Somebody who is entitled to resumes a failure from beside its chat."""
     WITHDRAWAL = auto()
     DEADLINE = auto()
+    """A wait's timeout, or the end of a sleep."""
+    EVENT = auto()
 
 
 BRINGS_INPUT = frozenset({Cause.CHAT, Cause.APPROVER, Cause.OPERATOR})
 """These causes carry answers or messages, and a retry of theirs resumes a failure."""
 
-UNATTENDED = frozenset({Cause.DEADLINE})
+UNATTENDED = frozenset({Cause.DEADLINE, Cause.EVENT})
 """No client waits for a turn of these causes, so no tenant's limit refuses it."""
 
 
@@ -66,7 +68,7 @@ class Resuming:
 
 @dataclass(frozen=True, slots=True)
 class Lapsed:
-    """A response whose requests are past their deadline, provided that nothing has continued it."""
+    """A response whose wait is over, provided that nothing has continued it."""
 
     id: Id
     time_out: Sequence[str] = ()

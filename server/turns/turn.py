@@ -16,8 +16,8 @@ import logging
 import time
 from collections.abc import Sequence
 
-from rejoinder.engine import Caller, DeltaEvent, Event, PublicError
-from rejoinder.engine.host import Refusal, Run, VersionMissing
+from rejoinder.engine import AnswerEvent, Caller, DeltaEvent, Event, PublicError
+from rejoinder.engine.host import OpenEvent, Refusal, Run, VersionMissing
 
 from ..ledger import directory, fields, indexes
 from ..ledger.checkpoints import Base
@@ -33,6 +33,7 @@ from .causes import Causes
 from .ending import conclude, interrupted, public_text, still_waiting
 from .erasing import erase_after_turn
 from .feed import Feed
+from .listening import Listener
 from .progress import Progress
 from .recorder import Recorder
 from .replica import Replica, log
@@ -71,6 +72,8 @@ class Turn:
         self._progress = Progress(run, self.recorder, base)
         self._timer: asyncio.TimerHandle | None = None
         run.emit, run.on_commit, run.observe = self._on_event, self._commit, causes.observe
+        run.fetch = self._fetch
+        self._listener: Listener | None = None
 
         # What its client waits on.
         self.feed: Feed | None = None
@@ -133,6 +136,10 @@ class Turn:
         self._move(Move.HAND_OVER)
         self.halt(_HandOver())
 
+    def look_for_event(self, call_id: str) -> None:
+        if self._listener is not None:
+            self._listener.look_again(call_id)
+
     def _move(self, move: Move) -> None:
         self.phase = after(self.phase, move)
 
@@ -145,6 +152,8 @@ class Turn:
         try:
             outcome = verdict or await self._play(taken_over)
             self._move(Move.STOP)
+            if self._listener is not None:
+                self._listener.stop()
             if self._timer is not None:
                 self._timer.cancel()
             await self._writer.finish()
@@ -184,9 +193,14 @@ class Turn:
                 run.accept({})
             result = await run.finish()
             waiting = [PendingRequest.of(pending) for pending in result.pending]
+            waiting += map(PendingRequest.of_waiting, result.waiting)
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             await run.close()
             return self._after_halt(error)
+        for notice in dict.fromkeys(run.notices):
+            self.recorder.timeline.add(
+                {"type": "message", "agent": self.response.agent, "text": notice}
+            )
         if run.stranded or result.status == "cancelled":  # not every paused call was replayed
             known = {request.id for request in waiting}
             older = still_waiting(self._base.parent, result.checkpoint)
@@ -217,6 +231,8 @@ class Turn:
         end = conclude(replica, self.response, recorder, outcome, self._base)
         response, answers = end.response, recorder.take_answers()
         await directory.file_history(replica.store, replica.settings, response)
+        if self._listener is not None:
+            _, end.receipts = self._listener.take_news()
         await self._fence.finish(end)
         await limits.release_turn(replica, response)
         await limits.count_tokens(replica, response.tenant, recorder.usage)
@@ -241,6 +257,8 @@ class Turn:
         if self._timer is not None:
             self._timer.cancel()
         self._writer.abandon()
+        if self._listener is not None:
+            self._listener.close()
         self._fence.close()
         if replica.turns.get(self.response.id) is self:
             del replica.turns[self.response.id]
@@ -300,6 +318,8 @@ class Turn:
 
     def _on_event(self, event: Event) -> None:
         self.recorder.record(event)
+        if self._listener is not None and type(event) is AnswerEvent:
+            self._listener.note(event)
         started = self.phase not in _NOT_STARTED
         if type(event) is DeltaEvent:
             if self._awaits_first_delta:
@@ -312,6 +332,12 @@ class Turn:
             self._before_spans.append(event)
         if started and self.recorder.timeline.has_events:
             self._writer.kick()
+
+    async def _fetch(self, wait: OpenEvent) -> None:
+        if self._listener is None:
+            parent, flush = self._base.parent, self._writer.flush
+            self._listener = Listener(self.replica, self.response, parent, flush)
+        await self._listener.fetch(wait)
 
     def _tick(self) -> None:
         """Renew the lease, and hold the turn to its time."""
@@ -350,6 +376,8 @@ class Turn:
             fence.attempt = 1  # it gets somewhere, so it is not what has killed its processes
         commit = self._progress.take(None if fence.admitted else self._traceparent)
         position, answers = recorder.timeline.position, recorder.take_answers()
+        if self._listener is not None:
+            commit.listening, commit.receipts = self._listener.take_news()
         size = await fence.commit(commit, release=release)
         self._progress.weigh(size, self.replica.settings.max_checkpoint_bytes)
         self._show(commit.events, position, answers)

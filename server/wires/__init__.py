@@ -11,7 +11,7 @@ from ..http.auth import Auth
 from ..http.endpoint import Endpoint
 from ..lifetime import Lifetime
 from ..turns.timeline import Wire
-from . import chat, responses, service
+from . import chat, events, responses, service
 
 WIRES: dict[str, Wire] = {wire.name: wire for wire in (responses.WIRE, chat.WIRE)}
 
@@ -19,7 +19,12 @@ WIRES: dict[str, Wire] = {wire.name: wire for wire in (responses.WIRE, chat.WIRE
 def routes(lifetime: Lifetime, auth: Auth) -> list[BaseRoute]:
     table: list[BaseRoute] = [
         Route(path, Endpoint(lifetime, auth, handler), methods=[method])
-        for method, path, handler in (*responses.ROUTES, *chat.ROUTES, *service.ROUTES)
+        for method, path, handler in (
+            *responses.ROUTES,
+            *chat.ROUTES,
+            *events.ROUTES,
+            *service.ROUTES,
+        )
     ]
     for path, handler in service.PROBES:
         table.append(Route(path, Endpoint(lifetime, auth, handler, public=True), methods=["GET"]))

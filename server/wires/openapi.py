@@ -192,7 +192,11 @@ def _paths() -> _Schema:
         q=_STRING | {"description": "Words that must all be in the request."},
     )
     deleted = _json(_deleted("request.deleted"))
-    route("DELETE /requests/{call_id}", "withdrawRequest", "Withdraw a request", deleted)
+    route("DELETE /requests/{call_id}", "withdrawRequest", "Withdraw a wait", deleted)
+    body = _record({"name": _ID}, key=_either(_STRING, _INTEGER), data={"description": "Any JSON."})
+    event = _json(_record({"id": _STRING, "object": _enum("event"), "name": _ID, "key": _STRING}))
+    post = route("POST /events", "postEvent", "Post an event to waiting runs", event, body=body)
+    post["parameters"].append({"name": "Idempotency-Key", "in": "header", "schema": _ID})
 
     for path, name, summary in (
         ("/healthz", "health", "Whether the process is alive"),
@@ -329,6 +333,17 @@ def _reply_schemas() -> _Schema:
         "reasoning": _nullable(_OBJECT),
         "metadata": _ref("Metadata"),
         "top_logprobs": _INTEGER,
+        "pending": _list(
+            _record(
+                {
+                    "id": _STRING,
+                    "type": _enum("request", "timer", "event"),
+                    "kind": _STRING,
+                    "to": maybe_string,
+                    "expires_at": maybe_integer,
+                }
+            )
+        ),
         **dict.fromkeys(("truncation", "service_tier"), _STRING),
         **dict.fromkeys(("background", "store", "parallel_tool_calls"), _BOOLEAN),
         **dict.fromkeys(("temperature", "top_p", "presence_penalty", "frequency_penalty"), _NUMBER),
@@ -336,7 +351,7 @@ def _reply_schemas() -> _Schema:
         **dict.fromkeys(("previous_response_id", "instructions"), maybe_string),
         **dict.fromkeys(("safety_identifier", "prompt_cache_key"), maybe_string),
     }
-    successor = "The response in which an approver or a deadline continued this one."
+    successor = "The response in which an approver, the time or an event continued this one."
     unreadable = _STRING | {"description": "In a list: why this entry has no other fields."}
     kinds = ("message", "reasoning", "function_call", "function_call_output")
     error = {"message": _STRING, "type": _STRING, "param": maybe_string, "code": _enum(*CODES)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from rejoinder.engine import Usage
@@ -18,6 +19,20 @@ def failure(response: Response) -> dict[str, Any]:
     """The error of a response that failed or was cancelled."""
     message = response.error or "The response was cancelled."
     return {"code": "server_error", "type": "server_error", "message": message, "param": None}
+
+
+def pending(response: Response) -> list[dict[str, Any]]:
+    """What a response waited for when it ended."""
+    return [
+        {
+            "id": wait.id,
+            "type": wait.type,
+            "kind": wait.kind,
+            "to": wait.to,
+            "expires_at": wait.deadline and math.ceil(wait.deadline),
+        }
+        for wait in response.waiting
+    ]
 
 
 def render_response(response: Response) -> dict[str, Any]:
@@ -56,6 +71,7 @@ def render_response(response: Response) -> dict[str, Any]:
         "metadata": get("metadata", {}),
         "safety_identifier": get("safety_identifier"),
         "prompt_cache_key": get("prompt_cache_key"),
+        "pending": pending(response),
     }
     if response.in_conversation:
         rendered["conversation"] = {"id": f"conv_{id.conversation}"}

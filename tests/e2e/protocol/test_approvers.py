@@ -183,7 +183,7 @@ def test_a_withdrawn_request_lets_the_conversation_go_on(api, job, waiting, who)
 
     assert refusal(api.as_(who).http.delete(path)) == (404, "not_found")
     assert waiting_for(api.as_("max"), job) == []
-    assert text(api.go_on(waiting, "Hello")) == "You said Hello."
+    assert text(api.go_on(waiting, "Hello")) == "The request was withdrawn.You said Hello."
     late = api.as_("max").post(None, [output(ref(waiting), "yes")])
     assert refusal(late) == (409, "already_continued")
 
