@@ -107,11 +107,9 @@ class Endpoint(RemoteModel["Sender"]):
             return await super().reply(prompt, write)
         spent = Usage()
         if prompt.settings.get("tool_choice") != "none":
-            free = {
-                **prompt.settings,
-                "text": present(**prompt.settings["text"] | {"format": None}),
-            }
-            first = await super().reply(replace(prompt, settings=free), lambda text: None)
+            text = present(**prompt.settings["text"] | {"format": None})
+            unformatted = replace(prompt, settings={**prompt.settings, "text": text})
+            first = await super().reply(unformatted, lambda piece: None)
             if tool_calls(first.message):
                 return first
             spent = first.usage or spent
@@ -141,7 +139,7 @@ class Endpoint(RemoteModel["Sender"]):
                 return  # The reply is whole, and at most its usage is lost.
             if isinstance(error, Interrupted):
                 raise
-            raise Interrupted(f"it was cut short: {error or type(error).__name__}") from error
+            raise Interrupted(f"it was cut short: {error!r}") from error
         finally:
             await response.aclose()
 

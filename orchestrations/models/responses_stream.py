@@ -19,6 +19,8 @@ class ResponsesStream:
         self._answer_only = answer_only
         self._streamed = False
         """Whether any of the present message has come as deltas."""
+        self._index: int | None = None
+        """Of that message. Some servers send no event between one message and the next."""
         self._muted = self._has_cited = False
         self._taken: set[str] = set()
         """The types of the items that have come in events of their own."""
@@ -28,6 +30,8 @@ class ResponsesStream:
         draft = self._draft
         match kind := event.get("type"):
             case "response.output_text.delta":
+                if (index := event.get("output_index")) != self._index:
+                    self._index, self._streamed = index, False
                 if not self._streamed:
                     self._begin_text()
                 if (text := event.get("delta")) and not self._muted:

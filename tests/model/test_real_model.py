@@ -20,7 +20,7 @@ class Llama(Process):
 @pytest.fixture(scope="module")
 def llama():
     port = free_port()
-    command = [require_program("llama-server"), "-m", ROOT / ".tools/smol.gguf", "-c", "4096"]
+    command = [require_program("llama-server"), "-m", ROOT / ".tools/smol.gguf", "-c", "1536"]
     command += ["--host", "127.0.0.1", "--port", str(port), "-np", "2", "-t", "1"]
     with Llama([*command, "--jinja", "--chat-template-file", HERE / "tools.jinja"], port):
         yield f"http://127.0.0.1:{port}/v1"
@@ -82,8 +82,8 @@ def test_output_is_structured(create):
 
 
 def test_a_chat_that_outgrows_the_window_goes_on(create, server):
-    words = "The train to the coast leaves in the morning and comes back at night. " * 6
-    history = [{"role": role, "content": words} for role in ["user", "assistant"] * 13]
+    words = "The train to the coast leaves in the morning and comes back at night. " * 2
+    history = [{"role": role, "content": words} for role in ["user", "assistant"] * 12]
     response = create(model="chat", input=[*history, {"role": "user", "content": "Hello?"}])
     trace = httpx.get(f"{server.url}/v1/responses/{response.id}/trace").json()["data"]
     assert response.output_text and "tool:compact" in [event.get("name") for event in trace]

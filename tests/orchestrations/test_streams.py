@@ -288,6 +288,17 @@ async def test_commentary_is_kept_apart_from_the_final_answer(streamed, final, o
         assert (await run(agent, "Tea?")).outputs == [wanted]
 
 
+async def test_messages_with_no_event_between_them_are_kept_apart():
+    delta = {"type": "response.output_text.delta"}
+    deltas = [
+        delta | {"output_index": n, "delta": text} for n, text in zip((0, 0, 1), "abc", strict=True)
+    ]
+    reply, _, _ = await ask(
+        OpenAIResponses, [Say(events=[*deltas, {"type": "response.completed"}])]
+    )
+    assert reply.message.text == "ab\n\nc"
+
+
 async def test_arguments_that_come_only_as_deltas_are_read():
     item = {"type": "function_call", "id": "fc", "call_id": "1", "name": "a", "arguments": ""}
     delta = {"type": "response.function_call_arguments.delta", "item_id": "fc", "delta": A}
