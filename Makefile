@@ -7,8 +7,8 @@ JOBS ?= 2
 ARGS ?=
 
 .DEFAULT_GOAL := help
-.PHONY: help demo install test test-future test-slow test-browser test-clients test-model chaos bench
-.PHONY: simulate lint format lock redis
+.PHONY: help demo install test test-future test-slow test-browser test-clients test-frameworks test-model
+.PHONY: chaos bench simulate lint format lock redis
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -34,6 +34,9 @@ test-clients: install redis ## Drive a server with real client packages, Python 
 	@sh tests/clients/set-up.sh $(BIN)/python
 	$(PYTEST) tests/clients $(ARGS)
 
+test-frameworks: install redis $(VENV)/.frameworks ## Host agents of four other frameworks
+	$(PYTEST) -n $(JOBS) --dist loadgroup tests/frameworks $(ARGS)
+
 chaos: install redis ## Run conversations under kills and freezes, and check them (ARGS=--help)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -44,7 +47,7 @@ test-model: install redis ## Run a real model under llama.cpp through the server
 	@sh tests/model/set-up.sh $(BIN)/python
 	$(PYTEST) tests/model $(ARGS)
 
-bench: install redis ## Measure speed and memory (ARGS names some, such as ARGS="floor turns")
+bench: install redis $(VENV)/.frameworks ## Measure speed and memory (ARGS names some, such as ARGS="floor turns")
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
@@ -58,7 +61,7 @@ format: install ## Mend what ruff can
 	$(BIN)/ruff format .
 
 lock: ## Pin new dependencies in constraints.txt, with uv (ARGS=--upgrade moves all pins)
-	uv pip compile pyproject.toml --all-extras --group dev --group browser --universal --python-version 3.11 \
+	uv pip compile pyproject.toml --all-extras --group dev --group browser --group frameworks --universal --python-version 3.11 \
 		--quiet --no-annotate --custom-compile-command "make lock" -o constraints.txt $(ARGS)
 
 redis:

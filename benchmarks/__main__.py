@@ -8,11 +8,12 @@ from typing import Any
 
 import uvloop
 
-from . import agent_path, growth, limits, nodes, operating, streams, summaries, throughput
+from . import agent_path, growth, hosting, limits, nodes, operating, streams, summaries, throughput
 
 BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "peer": throughput.peer,
     "floor": throughput.floor,  # the same, without the peer
+    "hosted": hosting.hosted,
     "latency": throughput.latency,
     "stores": throughput.stores,
     "engine": nodes.engine,

@@ -1,6 +1,8 @@
 """Agents, their models and tools, and five ways for them to work together."""
 
 from .agent.loop import Agent
+from .frameworks.attempt import hosted_context
+from .frameworks.host import host
 from .models import Model, ModelError, Prompt, Reply, ToolSpec
 from .models.openai_chat import OpenAIChat
 from .models.openai_responses import OpenAIResponses
@@ -35,6 +37,8 @@ __all__ = [
     "concurrent",
     "group_chat",
     "handoff",
+    "host",
+    "hosted_context",
     "magentic",
     "quorum",
     "sequential",

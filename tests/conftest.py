@@ -15,7 +15,9 @@ from tests.support.processes import Server
 from tests.support.redis import RedisServer
 
 # These need more than `make test` installs. Each runs when it is named.
-OPT_IN = {Path(__file__).parent / name for name in ("clients", "browser", "model", "fuzz")}
+OPT_IN = {
+    Path(__file__).parent / name for name in ("clients", "browser", "frameworks", "model", "fuzz")
+}
 
 settings.register_profile(
     "seeded",

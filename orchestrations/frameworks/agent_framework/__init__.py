@@ -1,0 +1,5 @@
+"""Microsoft Agent Framework: its workflows, orchestrations and agents."""
+
+from .adapter import adapt
+
+__all__ = ["adapt"]
