@@ -12,7 +12,7 @@ _MOST_UNLOGGED_BYTES = 32 * 2**20
 class Feed:
     """Batches that have been logged. A client that falls behind is left to read the log."""
 
-    __slots__ = ("_batches", "_most", "_size", "_waiter", "closed", "position")
+    __slots__ = ("_batches", "_most", "_size", "_timer", "_until", "_waiter", "closed", "position")
 
     def __init__(self, *, bounded: bool) -> None:
         self.position = 0
@@ -22,6 +22,8 @@ class Feed:
         self._size = 0
         self._most = _MOST_BYTES if bounded else _MOST_UNLOGGED_BYTES
         self._waiter: asyncio.Future[None] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._until = 0.0
 
     def push(self, position: int, data: bytes) -> None:
         if self.closed:
@@ -35,21 +37,29 @@ class Feed:
 
     def close(self) -> None:
         self.closed = True
+        if self._timer is not None:
+            self._timer.cancel()
         self._wake()
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
+    def _look(self, until: float) -> None:
+        """One timer serves many waits, as setting one for each delta would cost too much."""
+        if self._until > until:
+            self._timer = asyncio.get_running_loop().call_at(self._until, self._look, self._until)
+        else:
+            self._timer = None
+            self._wake()
+
     async def take(self, patience: float) -> bytes:
         """All that has come in, or nothing if it is closed or stays silent for so long."""
         if not self._batches and not self.closed:
             loop = asyncio.get_running_loop()
-            self._waiter = loop.create_future()
-            timer = loop.call_later(patience, self._wake)
-            try:
-                await self._waiter
-            finally:
-                timer.cancel()
+            self._waiter, self._until = loop.create_future(), loop.time() + patience
+            if self._timer is None:
+                self._timer = loop.call_at(self._until, self._look, self._until)
+            await self._waiter
         batches, self._batches, self._size = self._batches, [], 0
         return b"".join(batches)

@@ -22,6 +22,7 @@ from ..ledger.records import Response
 from ..settings import Settings
 from ..stores import Hint, Store
 from ..telemetry.metrics import Metrics
+from .beat import Beat
 from .recorder import Recorder
 from .resent import Resent
 from .timeline import Encoder, Wire
@@ -74,6 +75,7 @@ class Replica:
         self.resent = Resent(self.ledger)
 
         self.turns: dict[ids.Id, LocalTurn] = {}
+        self.beat = Beat(self.turns)
         self.background_turns = 0
         self.streams = 0
         self.clients = 0

@@ -4,7 +4,7 @@ Three things always hold:
 
 - Nothing reaches a client before the write that logs it has succeeded.
 - No step begins before all that led to it is stored, and while the lease may have lapsed.
-- Whatever happens during one write shares the next, so the store's own pace does the batching.
+- Whatever happens during one write shares the next. Only deltas ever wait for more (beat.py).
 
 states.py has the phases that a turn goes through.
 """
@@ -68,7 +68,7 @@ class Turn:
         self._run, self._base, self._traceparent = run, base, traceparent
         self._deletions = base.deletions
         self._fence: Fence
-        self._writer = Writer(self)
+        self._writer = Writer(self, replica.beat)
         self._progress = Progress(run, self.recorder, base)
         self._timer: asyncio.TimerHandle | None = None
         run.emit, run.on_commit, run.observe = self._on_event, self._commit, causes.observe
@@ -326,6 +326,8 @@ class Turn:
                 self._awaits_first_delta = False
                 seconds = time.monotonic() - self._began
                 self.replica.metrics.first_delta(self.response.agent, seconds)
+            elif started and self.recorder.timeline.has_events:
+                return self._writer.kick_on_the_beat()
         elif self._spans is not None:
             self._spans.event(event)
         elif not started:

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Awaitable
 from typing import Protocol
 
+from .beat import Beat
+
 
 class Source(Protocol):
     def write(self) -> Awaitable[None]:
@@ -20,9 +22,10 @@ class Source(Protocol):
 
 
 class Writer:
-    __slots__ = ("_dirty", "_source", "_task", "_waiters", "trouble")
+    __slots__ = ("_beat", "_dirty", "_source", "_task", "_waiters", "trouble")
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, beat: Beat) -> None:
+        self._beat = beat
         self._source: Source = weakref.proxy(source)  # so that an ended turn is freed at once
         self.trouble: Exception | None = None
         """Why a write failed. There are no more after it."""
@@ -39,6 +42,9 @@ class Writer:
         if self._task is None and self.trouble is None:
             self._task = asyncio.create_task(self._keep_writing())
 
+    def kick_on_the_beat(self) -> None:
+        self._beat.join(self)
+
     async def flush(self) -> None:
         """Return once a write that begins after this call has succeeded."""
         if self.trouble is None:
@@ -50,12 +56,14 @@ class Writer:
 
     async def finish(self) -> None:
         """Return once no write is under way, and none has failed."""
+        self._beat.leave(self)
         if self._task is not None:
             await asyncio.wait([self._task])
         if self.trouble is not None:
             raise self.trouble
 
     def abandon(self) -> None:
+        self._beat.leave(self)
         if self._task is not None:
             self._task.cancel()
 
@@ -65,6 +73,7 @@ class Writer:
             await asyncio.sleep(0)  # a turn that is about to end does so in one write
             while self._dirty and not self._source.ends_now():
                 self._dirty, waiters, self._waiters = False, self._waiters, []
+                self._beat.leave(self)
                 await self._source.write()
                 _wake(waiters)
         except Exception as error:

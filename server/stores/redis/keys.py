@@ -21,6 +21,7 @@ def _tenant(tenant: str) -> str:
     return _UNSAFE.sub(_percent, tenant).replace(":", "%3A")
 
 
+@lru_cache(maxsize=2**14)  # A stream writes to one record many times.
 def record_key(key: Key) -> str:
     return f"rejoinder:{{{_tenant(key.tenant)}:{_UNSAFE.sub(_percent, key.name)}}}"
 
