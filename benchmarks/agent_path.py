@@ -38,13 +38,18 @@ async def _turn(port: int, deltas: int, pace: str, start: float = 0) -> list[flo
     """Each delta's delay in milliseconds: a delta is the time at which the model sent it."""
     await asyncio.sleep(start)
     connection, delays, chunk = await Connection.open(port, "agent"), [], b""
+    completed, rest = False, b""
     try:
         async for chunk in connection.chunks(input=f"{deltas} {pace}", stream=True):
             now = time.time()
-            delays += [1e3 * (now - float(at)) for at in _SENT.findall(chunk)]
+            data = rest + chunk  # A very large batch is cut anywhere.
+            whole, _, rest = data.rpartition(b"\n")
+            delays += [1e3 * (now - float(at)) for at in _SENT.findall(whole)]
+            completed = completed or b"event: response.completed" in whole
     finally:
         connection.close()
     expect(len(delays) == deltas, f"{len(delays)} deltas of {deltas}, then {chunk[-300:]!r}")
+    expect(completed, chunk[-300:])
     return delays
 
 
@@ -120,11 +125,11 @@ async def crowd(count: int = 3000) -> None:
 
 
 async def overload(a_second: int = 400) -> None:
-    """New streams of ten seconds keep coming for fifteen, at more than one core can carry."""
-    count, deltas = 15 * a_second, 10_000 // _GAP_MS
+    """New streams of five seconds keep coming for ten, at more than one core can carry."""
+    count, deltas = 10 * a_second, 5000 // _GAP_MS
     with _served() as (ours, _):
         await _warm_up(ours.port)
-        delays = await _stream_many(ours.port, count, 15, deltas, _GAP_MS)
+        delays = await _stream_many(ours.port, count, 10, deltas, _GAP_MS)
     whole = len(delays) // deltas
     row = [count, whole, count - whole, percentile(delays, 0.5), percentile(delays, 0.99)]
     header = ["Offered", "Whole", "Refused with 503", "Delay p50, ms", "p99"]
@@ -136,7 +141,9 @@ async def memory() -> None:
 
     async def said_back(port: int, size: int, **fields: bool) -> None:
         connection = await Connection.open(port, "echo")
-        expect(len(await connection.post(input="x" * size, **fields)) > size, "a short reply")
+        reply = await connection.post(input="x" * size, **fields)
+        expect(len(reply) > size and b'"status":"failed"' not in reply, reply[-500:])
+        expect(not fields or b"event: response.completed" in reply, reply[-500:])
         connection.close()
 
     cases = [

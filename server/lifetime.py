@@ -21,6 +21,7 @@ from .settings import Settings, SettingsError
 from .stores import Risk, StoreUnavailable, open_store
 from .telemetry.metrics import Metrics
 from .telemetry.spans import flush_spans
+from .turns.in_flight import BytesInFlight
 from .turns.replica import Access, Replica, log
 from .turns.timeline import Wire
 
@@ -42,6 +43,7 @@ class Lifetime:
         self.settings, self.catalog, self.access = settings, catalog, access
         self._wires, self._deps, self._schedules = wires, deps, schedules
         self.metrics = Metrics()
+        self.in_flight = BytesInFlight(settings.max_bytes_in_flight)
         self.replica: Replica | None = None
         self._task: asyncio.Task[None] | None = None
         self._ready: asyncio.Future[Replica]

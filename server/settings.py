@@ -172,6 +172,9 @@ class Settings(BaseSettings):
 
     # Limits
     max_body_bytes: _Count = Field(32 * _MIB, description="The largest request body.")
+    max_bytes_in_flight: _Count = Field(
+        128 * _MIB, description="The most bytes of large bodies that one process works on at once."
+    )
     # What is accepted must be written again inside a stored record, and orjson stops at 254 levels.
     max_depth: int = Field(
         128, ge=8, le=200, description="The deepest nesting of a request's JSON."

@@ -65,7 +65,8 @@ class Endpoint:
         self.__name__ = handler.__name__
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, replica = bounded(scope, receive, self._lifetime.settings.max_body_bytes), None
+        in_flight, replica = self._lifetime.in_flight, None
+        request = bounded(scope, receive, self._lifetime.settings.max_body_bytes, in_flight)
         try:
             try:
                 replica = await self._lifetime.started()
@@ -76,6 +77,8 @@ class Endpoint:
                 reply = await self._handler(RequestContext(replica, self._auth, caller, request))
             except Exception as error:
                 reply = error_response(as_api_error(error))
+            finally:
+                in_flight.release(id(scope))
             await reply(scope, receive, send)
         finally:
             if replica is not None:

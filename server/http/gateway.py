@@ -19,6 +19,7 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from ..errors import ApiError, quote
 from ..settings import Settings
 from ..telemetry.logs import log_context
+from ..turns.in_flight import FREE_BYTES, BytesInFlight
 from .auth import is_loopback
 
 _PROBES = frozenset({"/healthz", "/readyz", "/readiness"})
@@ -29,6 +30,7 @@ _IP_ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _SMALL_BODY = 16 * 1024
 _LINGER_SECONDS = 30
 _LINGER_IDLE_SECONDS = 2
+_STALLED_SECONDS = 30
 
 
 def wrap(app: ASGIApp, settings: Settings, *, authenticated: bool) -> ASGIApp:
@@ -219,19 +221,37 @@ class _Upload:
         await self._send(message)
 
 
-def bounded(scope: Scope, receive: Receive, limit: int) -> Request:
-    """A request of whose body nobody, not even `authenticate`, reads more than `limit` bytes."""
-    room = limit
+def bounded(scope: Scope, receive: Receive, limit: int, in_flight: BytesInFlight) -> Request:
+    """A request of whose body nobody, not even `authenticate`, reads more than `limit` bytes.
+
+    A large body is held `in_flight` under the id of its scope, for the caller to release.
+    """
+    size, holding = 0, False
 
     async def receive_within_limit() -> Message:
-        nonlocal room
-        message = await receive()
-        room -= len(message.get("body", b""))
-        if room < 0:
+        nonlocal size, holding
+        message = await (_promptly(receive) if holding else receive())
+        size += len(message.get("body", b""))
+        if size > limit:
             raise _too_large(limit)
+        if size > FREE_BYTES and message["type"] == "http.request":
+            if not message.get("more_body"):
+                await in_flight.hold(id(scope), size)
+            elif not holding:  # All at once, or half-read bodies could fill the room for good.
+                await in_flight.hold(id(scope), _declared_length(dict(scope["headers"])) or limit)
+            holding = message.get("more_body", False)
         return message
 
     return Request(scope, receive_within_limit)
+
+
+async def _promptly(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(_STALLED_SECONDS):
+            return await receive()
+    except TimeoutError:
+        message = f"The body was left unfinished for {_STALLED_SECONDS} seconds."
+        raise ApiError("invalid_request", message) from None
 
 
 async def read_body(request: Request, limit: int) -> bytes:

@@ -14,6 +14,7 @@ from rejoinder.engine import CheckpointUnreadable, InvalidAnswer, InvalidInput
 
 from ..errors import ApiError
 from ..ledger.records import Response
+from ..stores.rope import LARGE, Rope
 from ..turns import follow, limits
 from ..turns.admission import Ticket, admit
 from ..turns.draft import empty_response
@@ -44,6 +45,7 @@ async def begin_turn(context: RequestContext, request: TurnRequest) -> Ticket:
     if request.target == ByHistory() and (name := headers.get("x-rejoinder-chat")):
         request.target = ByHistory(name)
     request.traceparent = headers.get("traceparent")
+    await replica.intake.enter(replica.clients)
     try:
         return await admit(replica, request)
     except (ApiError, InvalidAnswer, InvalidInput) as error:
@@ -130,7 +132,11 @@ class EventStream(Reply):
         try:
             async for batch, reached in self._events:
                 position, more = reached, not batch.endswith(end)
-                body = (self._dress(batch) if self._dress else batch) or HEARTBEAT
+                body = (self._dress(bytes(batch)) if self._dress else batch) or HEARTBEAT
+                if len(body) > LARGE:
+                    for part in Rope([body]).slices():
+                        await send({"type": "http.response.body", "body": part, "more_body": True})
+                    body = b""
                 await send({"type": "http.response.body", "body": body, "more_body": more})
                 if not more:
                     return

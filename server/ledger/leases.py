@@ -21,6 +21,7 @@ from typing import Any
 
 from ..settings import Settings
 from ..stores import Append, Expect, Hint, LogEntry, Store, StoreUnavailable, Write
+from ..stores.rope import Data
 from . import fields, ids, indexes, lists, writes
 from .forms import dump
 from .janitor import Janitor, grace, remove
@@ -53,7 +54,7 @@ class Commit:
     progress: dict[str, Any]
     """All that another replica would need in order to go on."""
     asked: Sequence[str]
-    events: bytes
+    events: Data
     cursor: dict[str, Any]
     newer_waits: bool = False
     """Its journal has records that version 0.1.0 would take for damage."""

@@ -244,7 +244,7 @@ class Ledger:
         log = await self._store.read_log(
             response.key, response.id.own, after, limit=limit, wait=wait
         )
-        return [(unseal_events(entry.data), entry.position) for entry in log]
+        return [(unseal_events(bytes(entry.data)), entry.position) for entry in log]
 
     async def is_running(self, tenant: str, id: Id) -> bool:
         return await self.field(Key(tenant, id.conversation), fields.LEASE + id.own) is not None

@@ -22,6 +22,8 @@ from typing import Any, TypeVar
 from rejoinder.engine import CheckpointUnreadable, host
 from rejoinder.engine.host import LaterFormat, dumps, seal
 
+from ..stores.rope import Data, Rope
+
 __all__ = [
     "ENCRYPTED",
     "deflate",
@@ -92,8 +94,13 @@ def inflate(data: bytes) -> bytes:
     raise CheckpointUnreadable("The stored data is damaged or truncated: it cannot be inflated.")
 
 
-def seal_events(events: bytes) -> bytes:
-    return _EVENTS_HEADER % zlib.crc32(events) + events
+def seal_events(events: Data) -> Data:
+    if not isinstance(events, Rope):
+        return _EVENTS_HEADER % zlib.crc32(events) + events
+    checksum = 0
+    for piece in events.pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return Rope([_EVENTS_HEADER % checksum, events])
 
 
 def unseal_events(data: bytes) -> bytes:

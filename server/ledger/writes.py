@@ -11,6 +11,7 @@ from typing import Any
 
 from ..settings import Settings
 from ..stores import Append, Expect, Key, LogEntry, Store, Write
+from ..stores.rope import Data
 from . import fields, indexes, lists, outbox
 from .forms import dump
 from .items import Item
@@ -95,7 +96,7 @@ class Ending:
     pieces: dict[str, bytes]
     """Its checkpoint, as `Checkpoints.pack` gave it."""
     trace: list[list[Any]]
-    events: bytes
+    events: Data
     """The last events of its log."""
     asked: Collection[str]
     """The requests that it asked."""

@@ -19,6 +19,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+from .rope import Data
+
 
 class StoreUnavailable(Exception):
     """The store is down, full or read-only. A write that raised this may yet have been applied."""
@@ -45,7 +47,8 @@ class Hint(NamedTuple):
 class LogEntry(NamedTuple):
     position: int
     """Chosen by the writer: above zero, and rising within a log, or `write` raises ValueError."""
-    data: bytes
+    data: Data
+    """It is read back as bytes."""
 
 
 class Append(NamedTuple):

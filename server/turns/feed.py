@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 
+from ..stores.rope import Data, join
+
 _MOST_BYTES = 256 * 1024
 _MOST_UNLOGGED_BYTES = 32 * 2**20
 """With `store: false` there is no log to catch up from, so falling behind ends the stream."""
@@ -18,14 +20,14 @@ class Feed:
         self.position = 0
         """The number of events that have come in."""
         self.closed = False
-        self._batches: list[bytes] = []
+        self._batches: list[Data] = []
         self._size = 0
         self._most = _MOST_BYTES if bounded else _MOST_UNLOGGED_BYTES
         self._waiter: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._until = 0.0
 
-    def push(self, position: int, data: bytes) -> None:
+    def push(self, position: int, data: Data) -> None:
         if self.closed:
             return
         if self._size > self._most:
@@ -53,7 +55,7 @@ class Feed:
             self._timer = None
             self._wake()
 
-    async def take(self, patience: float) -> bytes:
+    async def take(self, patience: float) -> Data:
         """All that has come in, or nothing if it is closed or stays silent for so long."""
         if not self._batches and not self.closed:
             loop = asyncio.get_running_loop()
@@ -62,4 +64,4 @@ class Feed:
                 self._timer = loop.call_at(self._until, self._look, self._until)
             await self._waiter
         batches, self._batches, self._size = self._batches, [], 0
-        return b"".join(batches)
+        return batches[0] if len(batches) == 1 else join(batches)

@@ -13,11 +13,12 @@ from ..ledger.leases import PATIENCE
 from ..ledger.reader import Link
 from ..ledger.records import Response
 from ..stores import StoreUnavailable
+from ..stores.rope import Data
 from .replica import Replica
 from .timeline import Wire, finished_items, whole_stream
 from .turn import Turn
 
-Events = AsyncIterator[tuple[bytes, int]]
+Events = AsyncIterator[tuple[Data, int]]
 """Batches of events, each with the position that it reaches. An empty one marks a long silence."""
 
 _NO_STORE = "The store is unavailable or full."

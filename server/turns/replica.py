@@ -23,6 +23,7 @@ from ..settings import Settings
 from ..stores import Hint, Store
 from ..telemetry.metrics import Metrics
 from .beat import Beat
+from .intake import Intake
 from .recorder import Recorder
 from .resent import Resent
 from .timeline import Encoder, Wire
@@ -76,6 +77,7 @@ class Replica:
 
         self.turns: dict[ids.Id, LocalTurn] = {}
         self.beat = Beat(self.turns)
+        self.intake = Intake(self.turns)
         self.background_turns = 0
         self.streams = 0
         self.clients = 0

@@ -19,6 +19,7 @@ from typing import Protocol
 from ..errors import ApiError
 from ..ledger.items import Json, OutputItem, mend
 from ..ledger.records import Response
+from ..stores.rope import Data
 
 
 class Encoder(Protocol):
@@ -35,7 +36,7 @@ class Encoder(Protocol):
     def delta(self, text: str) -> None: ...
     def closed(self, index: int, item: OutputItem) -> None: ...
     def ended(self, response: Response) -> None: ...
-    def take(self) -> bytes: ...
+    def take(self) -> Data: ...
 
 
 class Wire(Protocol):
@@ -90,7 +91,7 @@ class Timeline:
         if self._encoder:
             self._encoder.ended(response)
 
-    def take(self) -> bytes:
+    def take(self) -> Data:
         """The events since the last call."""
         return self._encoder.take() if self._encoder else b""
 
@@ -219,7 +220,7 @@ def finished_items(commits: Iterable[Json]) -> tuple[list[OutputItem], dict[int,
     return shown, waiting
 
 
-def whole_stream(response: Response, wire: Wire) -> bytes:
+def whole_stream(response: Response, wire: Wire) -> Data:
     """The events of an ended response, made anew."""
     timeline = Timeline(wire.encoder(response))
     status = "queued" if response.background else "in_progress"

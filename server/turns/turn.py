@@ -26,6 +26,7 @@ from ..ledger.leases import Conflict, Fence, LeaseLost
 from ..ledger.pending import PendingRequest
 from ..ledger.records import Deletions, Response
 from ..stores import StoreUnavailable
+from ..stores.rope import Data
 from ..telemetry.logs import TURNS
 from ..telemetry.spans import TurnSpans, start_turn
 from . import limits
@@ -282,7 +283,7 @@ class Turn:
         continues_once = parent is not None and (parent.held or parent.broken)
         return continues_once or response.claim is not None or response.from_outside
 
-    def _show(self, events: bytes, position: int, answers: list[dict[str, object]]) -> None:
+    def _show(self, events: Data, position: int, answers: list[dict[str, object]]) -> None:
         """Make known what has just been committed."""
         self._move(Move.COMMIT)
         self.outage = None

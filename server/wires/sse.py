@@ -5,6 +5,7 @@ from __future__ import annotations
 from orjson import JSONEncodeError, dumps
 
 from ..ledger.items import Json, mend
+from ..stores.rope import Data, Rope, join
 
 DONE = b"data: [DONE]\n\n"
 
@@ -21,6 +22,11 @@ def escape(frames: bytes) -> bytes:
         for raw, escaped in _LINE_BREAKS:
             frames = frames.replace(raw, escaped)
     return frames
+
+
+def batch_of(frames: list[bytes]) -> Data:
+    batch = join(frames)
+    return Rope(map(escape, frames)) if isinstance(batch, Rope) else escape(batch)
 
 
 def last_events(batch: bytes, count: int, end: bytes) -> bytes:
@@ -40,9 +46,9 @@ class Frames:
         self._delta = b""
         """The open item's delta event, lacking only its text. Deltas are most of all events."""
 
-    def take(self) -> bytes:
+    def take(self) -> Data:
         frames, self.frames = self.frames, []
-        return escape(b"".join(frames))
+        return batch_of(frames)
 
     def delta(self, text: str) -> None:
         try:

@@ -10,6 +10,7 @@ from rejoinder.server.errors import ApiError
 from rejoinder.server.http.gateway import bounded, error_response, read_body, wrap
 from rejoinder.server.settings import load_settings
 from rejoinder.server.telemetry.logs import log_context
+from rejoinder.server.turns.in_flight import BytesInFlight
 from tests.server.sockets import listening
 
 LIMIT = 100_000
@@ -17,7 +18,9 @@ LIMIT = 100_000
 
 async def echo(request):
     try:
-        body = await read_body(bounded(request.scope, request.receive, LIMIT), LIMIT)
+        body = await read_body(
+            bounded(request.scope, request.receive, LIMIT, BytesInFlight(1)), LIMIT
+        )
     except ApiError as error:
         return error_response(error)
     seen = {"route": request.path_params["route"], "root": request.scope["root_path"]}

@@ -66,7 +66,8 @@ class Data:
         entries = self._live(self.logs, name, [])
         if append.entry.position <= (entries[-1].position if entries else 0):
             raise ValueError(f"Position {append.entry.position} is not past the end of the log.")
-        self.logs[name], self.expiries[name] = [*entries, append.entry], append.expires_at
+        entry = append.entry._replace(data=bytes(append.entry.data))
+        self.logs[name], self.expiries[name] = [*entries, entry], append.expires_at
         for reader in self.readers.pop(name, ()):
             _wake(reader)
 

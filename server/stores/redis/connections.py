@@ -18,6 +18,7 @@ from redis.asyncio.connection import (
 )
 
 from ..base import StoreUnavailable
+from ..rope import Data, Rope
 from ..text import encode
 from .urls import Address, Mode, RedisURL
 
@@ -49,6 +50,15 @@ def pack(*arguments: Argument) -> bytes:
     except UnicodeEncodeError:
         return pack(*(encode(each) if isinstance(each, str) else each for each in arguments))
     return packed
+
+
+def pack_large(*arguments: Argument | Rope) -> Rope:
+    """As `pack`, which would copy every value twice."""
+    parts: list[Data] = [b"*%d\r\n" % len(arguments)]
+    for argument in arguments:
+        value = argument if isinstance(argument, bytes | Rope) else encode(str(argument))
+        parts += (b"$%d\r\n" % len(value), value, b"\r\n")
+    return Rope(parts)
 
 
 def reason(error: Exception) -> str:

@@ -19,6 +19,7 @@ from redis import exceptions
 from redis.asyncio.connection import DefaultParser
 
 from ..base import StoreUnavailable
+from ..rope import Data, Rope, join
 from .connections import (
     CONNECT_SECONDS,
     REFUSALS,
@@ -34,14 +35,14 @@ from .urls import Address, RedisURL
 # Redis.
 _TICK_SECONDS = 0.5
 _SILENT_TICKS = 6
-# Redis says nothing while it receives, logs and syncs a large write, so that earns extra ticks.
-_BYTES_PER_TICK = 2**20
+# Redis says nothing while it copies, logs and syncs a large write, so that earns extra ticks.
+_BYTES_PER_TICK = 4 * 2**20
 _BATCH, _CALM_PASSES, _GATHER_SECONDS = 24, 3, 0.008
 
-Exchange = Callable[[Sequence[bytes]], Awaitable[list[Any]]]
+Exchange = Callable[[Sequence[Data]], Awaitable[list[Any]]]
 """Sends commands and returns their replies, among which a refusal stands as an exception."""
 
-Runner = Callable[[Exchange, list[bytes], str | None], Awaitable[list[Any]]]
+Runner = Callable[[Exchange, list[Data], str | None], Awaitable[list[Any]]]
 """Gets the replies to a batch, given its commands and one of their keys."""
 
 
@@ -52,7 +53,7 @@ class Pipeline:
         self._url, self._run = url, run
         self._loop = asyncio.get_running_loop()
         self._connection = new_connection(url, node, parser_class=partial(_Parser, self._heard))
-        self._commands: list[bytes] = []
+        self._commands: list[Data] = []
         self._key: str | None = None
         self._queued: list[asyncio.Future[Any]] = []
         self._sent: list[asyncio.Future[Any]] = []
@@ -63,7 +64,7 @@ class Pipeline:
         self._watchdog = self._loop.call_later(_TICK_SECONDS, self._tick)
         self.task = self._loop.create_task(self._serve(), context=contextvars.Context())
 
-    def send(self, command: bytes, key: str | None = None) -> asyncio.Future[Any]:
+    def send(self, command: Data, key: str | None = None) -> asyncio.Future[Any]:
         if self.closed:
             raise Unreachable(f"The connection to Redis at {self.node} was closed.")
         if not self._commands:
@@ -137,11 +138,13 @@ class Pipeline:
                 future.set_result(reply)
         self._sent = []
 
-    async def _exchange(self, commands: Sequence[bytes]) -> list[Any]:
+    async def _exchange(self, commands: Sequence[Data]) -> list[Any]:
         connection, replies = self._connection, []
-        size = sum(map(len, commands))
-        self._patience, self._silent_ticks = _SILENT_TICKS + size // _BYTES_PER_TICK, 0
-        await connection.send_packed_command(commands, check_health=False)
+        data = join(commands)
+        self._patience = _SILENT_TICKS + len(data) // _BYTES_PER_TICK
+        for part in data.slices() if isinstance(data, Rope) else [data]:
+            self._silent_ticks = 0
+            await connection.send_packed_command(part, check_health=False)
         for _ in commands:
             try:
                 replies.append(await connection.read_response(disconnect_on_error=False))

@@ -22,6 +22,7 @@ from typing import Any
 from redis import exceptions
 
 from ..base import StoreUnavailable
+from ..rope import Data
 from .connections import ReplyLost, pack, reason
 from .keys import probe_key
 from .pipeline import Exchange
@@ -62,7 +63,7 @@ class Replicas:
         self._missed_since: float | None = None
 
     async def run(
-        self, exchange: Exchange, commands: list[bytes], key: str | None, *, strict: bool
+        self, exchange: Exchange, commands: list[Data], key: str | None, *, strict: bool
     ) -> list[Any]:
         """Run a batch. A `strict` one waits for the disk and for a fixed number, if those are set.
 

@@ -12,6 +12,7 @@ from typing import Any
 from redis import exceptions
 
 from ..base import StoreUnavailable
+from ..rope import Data
 from .connections import REFUSALS, ReplyLost, Unreachable, pack, reason
 from .pipeline import Pipeline
 from .replicas import Durability, Replicas
@@ -70,7 +71,7 @@ class Router:
         self._chores.append(asyncio.create_task(forever()))
 
     async def call(
-        self, target: str | Address, command: bytes, *, writes: bool = False, once: bool = False
+        self, target: str | Address, command: Data, *, writes: bool = False, once: bool = False
     ) -> Any:
         """Run a command on a node, or on the node that holds a key.
 

@@ -8,11 +8,13 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from hashlib import sha1
 from importlib.resources import files
+from typing import Any
 
 from ..base import Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
+from ..rope import LARGE
 from ..text import decode, encode
 from ..waiters import Waiters
-from .connections import Argument, Unreachable, pack, read_info
+from .connections import Argument, Unreachable, pack, pack_large, read_info
 from .keys import index_key, log_key, parse_record_key, record_key, record_pattern
 from .poller import Poller
 from .replicas import Durability
@@ -92,7 +94,7 @@ class RedisStore(Store):
 
         # write.lua gives the order.
         keys = [record, log_key(record, append.log)] if append else [record]
-        values: list[Argument] = [
+        values: list[Any] = [
             len(hints),
             "" if write.proof is None else self._on_proof,
             len(write.expect),
@@ -115,7 +117,10 @@ class RedisStore(Store):
         if write.delete:
             values += [field for field in write.delete if field not in put]
 
-        command = pack("EVALSHA", _SCRIPT_SHA, len(keys), *keys, *values)
+        size = sum(map(len, put.values())) + (len(data) if append else 0)
+        command = (pack if size <= LARGE else pack_large)(
+            "EVALSHA", _SCRIPT_SHA, len(keys), *keys, *values
+        )
         outcome: int = await self._router.call(
             record, command, writes=True, once=write.proof is None
         )

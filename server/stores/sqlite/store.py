@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..base import Append, Expect, Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
+from ..rope import Rope
 from ..text import decode, encode
 from ..waiters import Waiters
 from .file import open_file
@@ -287,4 +288,10 @@ def _append(db: sqlite3.Connection, owner: tuple[bytes, bytes], append: Append, 
         log = db.execute("INSERT INTO logs VALUES (NULL, ?, ?, ?, ?)", row).lastrowid
     elif expires != append.expires_at:
         db.execute("UPDATE logs SET expires = ? WHERE id = ?", (append.expires_at, log))
-    db.execute("INSERT INTO entries VALUES (?, ?, ?)", (log, position, data))
+    if not isinstance(data, Rope):
+        db.execute("INSERT INTO entries VALUES (?, ?, ?)", (log, position, data))
+        return
+    added = db.execute("INSERT INTO entries VALUES (?, ?, zeroblob(?))", (log, position, len(data)))
+    with db.blobopen("entries", "data", added.lastrowid or 0) as blob:
+        for piece in data.pieces:
+            blob.write(piece)

@@ -7,7 +7,8 @@ from orjson import JSONEncodeError, dumps
 from ...errors import ApiError
 from ...ledger.items import Json, OutputItem, listed_output, mend, output_part
 from ...ledger.records import RESPONSES_WIRE, Response
-from ..sse import DONE, escape, last_events
+from ...stores.rope import LARGE, Data
+from ..sse import DONE, batch_of, escape, last_events
 from .render import failure, render_response
 from .tools import as_declared
 
@@ -39,7 +40,7 @@ def _error_fields(error: Json) -> Json:
 
 
 class ResponsesEncoder:
-    __slots__ = ("_delta", "_id", "_options", "frames", "position")
+    __slots__ = ("_delta", "_id", "_long_text", "_options", "frames", "position")
 
     def __init__(self, response: Response) -> None:
         self._id, self._options = response.id, response.options
@@ -47,10 +48,12 @@ class ResponsesEncoder:
         self.frames: list[bytes] = []
         self._delta = b""
         """The open item's delta event, lacking only its number and its text."""
+        self._long_text = b""
+        """The last very long text, as JSON. Up to five events repeat it, and they share this."""
 
-    def take(self) -> bytes:
+    def take(self) -> Data:
         frames, self.frames = self.frames, []
-        return escape(b"".join(frames))
+        return batch_of(frames)
 
     def created(self, response: Response) -> None:
         fields = {"response": render_response(response)}
@@ -95,7 +98,11 @@ class ResponsesEncoder:
             delta = dumps(text)
         except JSONEncodeError:
             delta = dumps(mend(text))
-        self.frames.append(self._delta % (self.position, delta))
+        if len(delta) > LARGE:
+            self._long_text = delta
+            self._add_sharing(self._delta % (self.position, delta))
+        else:
+            self.frames.append(self._delta % (self.position, delta))
         self.position += 1
 
     def closed(self, index: int, item: OutputItem) -> None:
@@ -108,6 +115,8 @@ class ResponsesEncoder:
                 added = {"annotation_index": number, "annotation": annotation}
                 self._event("response.output_text.annotation.added", place | added)
             done: Json = {"refusal" if form == "refusal" else "text": item["text"]}
+            if len(item["text"]) > LARGE // 4 and (text := dumps(item["text"])) != self._long_text:
+                self._long_text = text
             logprobs: Json = {"logprobs": []} if form == "message" else {}
             self._event(f"{text_event}.done", place | done | logprobs)
             self._event(f"{part_event}.done", place | {"part": output_part(item)})
@@ -127,8 +136,15 @@ class ResponsesEncoder:
         return {"item_id": item_id, "output_index": index, _TEXT_EVENTS[kind][2]: 0}
 
     def _event(self, kind: str, fields: Json) -> None:
-        self.frames.append(_frame(kind, self.position, fields))
+        self._add_sharing(_frame(kind, self.position, fields))
         self.position += 1
+
+    def _add_sharing(self, frame: bytes) -> None:
+        text = self._long_text
+        if text and (at := frame.find(text)) >= 0:
+            self.frames += (frame[:at], text, frame[at + len(text) :])
+        else:
+            self.frames.append(frame)
 
 
 class ResponsesWire:

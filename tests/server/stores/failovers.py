@@ -6,6 +6,7 @@ python -m tests.server.stores.failovers sentinel|cluster COUNT [WAIT_REPLICAS]
 import asyncio
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
@@ -54,6 +55,8 @@ def in_cluster(cluster: RedisCluster, how: str) -> None:
         return all(view.count(b"slave") == 3 and b"fail" not in view for view in views)
 
     wait_until(settled, "all nodes to know")
+    if how == "ask":  # For two node timeouts, Redis 7.0 lets a node reuse the votes that it won.
+        time.sleep(3)
 
 
 async def fail_over(folder: Path, kind: str, count: int, **options) -> tuple[int, int]:
