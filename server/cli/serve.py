@@ -33,6 +33,7 @@ from .targets import load_targets
 
 _WORKER_PLAN = "_REJOINDER_WORKER"
 _BACKLOG = 4096
+_ACCEPTS_A_PASS = 16
 
 log = logging.getLogger("rejoinder")
 
@@ -118,6 +119,12 @@ def _listen(settings: Settings) -> socket.socket:
     return listener
 
 
+def _copies(listener: socket.socket) -> list[socket.socket]:
+    """uvloop accepts one connection from each socket in a pass of the loop. With only one, the
+    clients and probes of a busy replica would wait in the kernel's queue, and be told nothing."""
+    return [listener, *(listener.dup() for _ in range(_ACCEPTS_A_PASS - 1))]
+
+
 def _config(app: Starlette | str, settings: Settings, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
         app,
@@ -149,7 +156,7 @@ async def _serve_here(
         raise Mistake(f"`deps` could not be entered: {type(error).__name__}: {error}") from None
     listener.listen(_BACKLOG)
     announce()
-    await uvicorn.Server(config).serve([listener])
+    await uvicorn.Server(config).serve(_copies(listener))
 
 
 async def _try_store(lifetime: Lifetime) -> None:
@@ -190,4 +197,4 @@ def _supervise(targets: list[str], settings: Settings, listener: socket.socket) 
         config = _config(
             factory, settings, factory=True, workers=settings.workers, timeout_worker_healthcheck=60
         )
-        Multiprocess(config, sockets=[listener]).run()
+        Multiprocess(config, sockets=_copies(listener)).run()
