@@ -21,7 +21,7 @@ _RAMP_SECONDS = 0.3
 
 
 @contextmanager
-def _served() -> Iterator[tuple[Server, str]]:
+def _served(**env: str) -> Iterator[tuple[Server, str]]:
     """Rejoinder on Redis, and the URL of its agent's model."""
     rig.allow_many_sockets()
     port = free_port()
@@ -29,7 +29,7 @@ def _served() -> Iterator[tuple[Server, str]]:
     with (
         rig.redis() as redis,
         Process([sys.executable, rig.HERE / "paced_model.py", str(port)], port),
-        rig.rejoinder(redis.url, BENCH_MODEL_URL=url) as ours,
+        rig.rejoinder(redis.url, BENCH_MODEL_URL=url, **env) as ours,
     ):
         yield ours, url
 
@@ -150,11 +150,13 @@ async def memory() -> None:
         ("From a model, in 10,000 deltas", 10, lambda port: _turn(port, 10_000, "0 1000")),
         ("Said back, streamed", 10, lambda port: said_back(port, 10_000_000, stream=True)),
         ("Said back, streamed", 30, lambda port: said_back(port, 30_000_000, stream=True)),
+        ("The same, encrypted", 30, lambda port: said_back(port, 30_000_000, stream=True)),
         ("Said back, whole", 30, lambda port: said_back(port, 30_000_000)),
     ]
     rows = []
     for name, megabytes, case in cases:
-        with _served() as (ours, _):
+        keys = {"REJOINDER_ENCRYPTION_KEYS": "k" * 43} if "encrypted" in name else {}
+        with _served(**keys) as (ours, _):
             await _warm_up(ours.port)
             before = resident_bytes(ours.pid)
             await case(ours.port)

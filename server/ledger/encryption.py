@@ -18,11 +18,14 @@ import hashlib
 import hmac
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from itertools import accumulate, pairwise
 
+import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from ..stores import Append, Expect, Hint, Key, LogEntry, Risk, Store, Write
+from ..stores.rope import Data, Rope
 from . import fields
 from .sealing import ENCRYPTED
 
@@ -31,6 +34,7 @@ CLEAR = "clear"
 
 _HEADER_SIZE = len(ENCRYPTED) + 9
 _DAMAGED = b"not authentic:"
+_FOLDED = b"RP1:"
 _HIDDEN = "~"
 """Begins the sealed part of a field's name."""
 
@@ -65,6 +69,24 @@ def fingerprint_of(stored: bytes) -> str:
     if not stored.startswith(ENCRYPTED):
         return CLEAR
     return stored[len(ENCRYPTED) : _HEADER_SIZE - 1].decode(errors="replace")
+
+
+def _folded(data: Data) -> bytes:
+    """A cipher needs its input whole, so a rope's repeated pieces go in once, after their order."""
+    if not isinstance(data, Rope):
+        return data
+    numbers = {piece: n for n, piece in enumerate(dict.fromkeys(data.pieces))}
+    plan = orjson.dumps([[*map(len, numbers)], [numbers[piece] for piece in data.pieces]])
+    return b"".join([_FOLDED, plan, b"\n", *numbers])
+
+
+def _unfolded(payload: bytes) -> bytes:
+    if not payload.startswith(_FOLDED):
+        return payload
+    start = payload.index(b"\n") + 1
+    sizes, order = orjson.loads(payload[len(_FOLDED) : start])
+    pieces = [memoryview(payload)[a:b] for a, b in pairwise(accumulate(sizes, initial=start))]
+    return b"".join(pieces[n] for n in order)
 
 
 def _place(key: Key) -> bytes:
@@ -152,8 +174,9 @@ class EncryptedStore(Store):
         append = write.append
         if append is not None:
             position, data = append.entry
-            entry = LogEntry(position, seal(data, _entry(record, append.log, position)))
-            append = Append(append.log, entry, append.expires_at)
+            if isinstance(self.first, Cipher):
+                data = seal(_folded(data), _entry(record, append.log, position))
+            append = Append(append.log, LogEntry(position, data), append.expires_at)
         return Write(expect, put, delete, append, write.proof, write.keep_until, write.hints)
 
     async def _guard_as_stored(self, key: Key, write: Write, sealed: Write) -> bool:
@@ -186,7 +209,10 @@ class EncryptedStore(Store):
     ) -> list[LogEntry]:
         record = _place(key)
         entries = await self.inner.read_log(key, log, after, limit=limit, wait=wait)
-        return [LogEntry(at, self._open(data, _entry(record, log, at))) for at, data in entries]
+        return [
+            LogEntry(at, _unfolded(self._open(bytes(data), _entry(record, log, at))))
+            for at, data in entries
+        ]
 
     # Names.
 

@@ -59,6 +59,6 @@ class Resealing:
     async def _log(self, key: Key, name: str) -> None:
         position, keys = 0, set()
         while entries := await self.store.inner.read_log(key, name, position):
-            keys |= {fingerprint_of(entry.data) for entry in entries}
+            keys |= {fingerprint_of(bytes(entry.data)) for entry in entries}
             position = entries[-1].position
         self.left.update((under, "log") for under in keys - {self.store.first.fingerprint})

@@ -3,14 +3,18 @@
 import json
 
 import httpx
+import pytest
 
 from tests.support.processes import ROOT
 
 TEXT = 'Long "lines" \u2028 of téxt 😀\n' * 60_000
+ENCRYPTED = {"REJOINDER_ENCRYPTION_KEYS": "k" * 43}
 
 
-def test_a_large_reply_is_the_same_live_replayed_and_retrieved(serve, store_url):
-    server = serve(ROOT / "benchmarks" / "limits_agents.py", store=store_url)
+@pytest.mark.parametrize(("kind", "env"), [("sqlite", {}), ("redis", {}), ("redis", ENCRYPTED)])
+def test_a_large_reply_is_the_same_live_replayed_and_retrieved(serve, request, kind, env):
+    store_url = request.getfixturevalue(f"{kind}_url")
+    server = serve(ROOT / "benchmarks" / "limits_agents.py", store=store_url, env=env)
     with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as http:
         live = http.post("/responses", json={"model": "echo", "input": TEXT, "stream": True}).text
         lines = [line for line in live.splitlines() if line.startswith("data: {")]
