@@ -15,7 +15,7 @@ from . import console
 from .background.schedule import Schedule
 from .background.schedules import checked
 from .http import gateway
-from .http.auth import Auth, Authenticate
+from .http.auth import Auth, Authenticate, is_loopback
 from .http.endpoint import HANDLERS
 from .lifetime import Lifetime
 from .settings import Settings, SettingsError, load_settings
@@ -63,14 +63,16 @@ def build_app(
     auth = Auth(settings, authenticate)
     catalog = Catalog(served)
     lifetime = Lifetime(settings, catalog, auth, WIRES, deps, checked(schedules, catalog, auth))
-    table = routes(lifetime, auth)
+    table = routes(lifetime, auth, foundry=settings.foundry)
+    # On loopback no gateway stands in front, so a page in the operator's browser could be anybody.
+    authenticated = auth.enabled and not (auth.by_foundry and is_loopback(settings.host))
     if settings.console:
         # A gateway or `authenticate` may know the browser by other means, such as a cookie.
         keys_only = auth.enabled and settings.gateway_secret is None and authenticate is None
-        table += console.routes(needs_key=keys_only)
+        table += console.routes(needs_key=keys_only and not auth.by_foundry)
     app = Starlette(
         routes=table,
-        middleware=[Middleware(gateway.wrap, settings=settings, authenticated=auth.enabled)],
+        middleware=[Middleware(gateway.wrap, settings=settings, authenticated=authenticated)],
         exception_handlers=HANDLERS,
         lifespan=lifetime.lifespan,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import difflib
 import ipaddress
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     SecretStr,
+    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
@@ -21,6 +23,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 _PREFIX = "REJOINDER_"
+_SWITCH = TypeAdapter(bool)
 _MIB = 1024 * 1024
 _SHORTEST_WEBHOOK_KEY = 16
 _CREDENTIALS = ("api_keys", "api_keys_file", "gateway_secret", "encryption_keys")
@@ -106,6 +109,9 @@ class Settings(BaseSettings):
     heartbeat_seconds: _Seconds = Field(
         15, description="How long a stream may be silent before a comment is sent on it."
     )
+    socket_idle_seconds: _Seconds = Field(
+        600, description="How long a WebSocket may stay open with no request."
+    )
     cancel_on_disconnect: bool = Field(
         False, description="Cancel a foreground turn when its client disconnects."
     )
@@ -131,6 +137,11 @@ class Settings(BaseSettings):
     )
     cors_origins: _List = Field(
         (), description="Origins whose pages may call the API, such as https://app.example.com."
+    )
+    foundry: bool = Field(
+        False,
+        description="Serve as a hosted agent of Microsoft Foundry, taking its gateway's word for "
+        "ids and users. The port is then PORT, or 8088.",
     )
     allowed_hosts: _List = Field(
         (), description="Host names accepted without authentication, besides the loopback ones."
@@ -244,6 +255,8 @@ class Settings(BaseSettings):
             # Kubernetes sets REJOINDER_PORT=tcp://... in every pod near a service of that name.
             if value != "" and not (name == "port" and str(value).startswith("tcp://")):
                 kept[name] = value
+        if "port" not in kept and _SWITCH.validate_python(kept.get("foundry", False)):
+            kept["port"] = os.environ.get("PORT") or 8088
         return kept
 
     @field_validator("log_level", "log_format", mode="before")

@@ -87,7 +87,8 @@ def public_api():
             options -= {f"--{setting.replace('_', '-')}" for setting in Settings.model_fields}
         yield " ".join(["rejoinder", name, *sorted(options)])
     for route in create_app([refund], console=False).routes:
-        yield f"{' '.join(sorted(route.methods - {'HEAD'}))} {route.path}"
+        methods = getattr(route, "methods", {"WEBSOCKET"}) - {"HEAD"}
+        yield f"{' '.join(sorted(methods))} {route.path}"
 
 
 def test_the_public_api_is_as_promised():

@@ -56,6 +56,9 @@ class Environment:
         """For tests. Gets a description of each step and a function that performs it."""
         self.fetch: Callable[[Any], Awaitable[None]] | None = None
         """Set by the host. Gets each `OpenEvent` once, and delivers its event then or later."""
+        self.make_way_at: tuple[str, str] | None = None
+        """Set by the host. The run stops before a step with this path and name, as if cancelled."""
+        self.made_way = False
         self.waits: dict[str, Wait] = {}
         """By id, the open waits that the replay has reached."""
         self.replay_checks: list[Callable[[], None]] = []

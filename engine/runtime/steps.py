@@ -197,6 +197,9 @@ class Step:
         frame, run = self.scope.frame, self.scope.frame.run
         run.count_step()
         await run.commit(strand)
+        if run.make_way_at is not None and run.make_way_at == (frame.path, self.name):
+            run.made_way = True
+            raise run.stop()
         if strand.fork.cut_off:
             await strand.stop()
         for race in strand.fork.races:

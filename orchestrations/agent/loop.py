@@ -38,6 +38,8 @@ Prepare = Callable[[], Awaitable[tuple[Prompt, View | None]]]
 """Builds a prompt inside its step. It gives the view behind it too, if that may be summarised."""
 
 _JSON_ATTEMPTS = 3
+_PIECE_TOKENS = 32_000
+"""How much a model of unknown size is asked to summarise at once."""
 _MOST_SUMMARIES = 8
 """In a row. Each at least halves the prompt."""
 
@@ -140,7 +142,9 @@ class Agent(Workflow[Any, Out]):
         self, name: str, version: int, description: str | None, peers: Sequence[Workflow]
     ) -> None:
         self._toolbox = Toolbox(name, self._offered, peers, self._around_tool)
-        self.tool_names = self._toolbox.names
+        self.tool_names, self.summariser = self._toolbox.names, self._summariser
+        self.round_step = "model"
+        """The step that begins a round. A host may end a turn before it, to bring a message."""
         self._adapter = None if self._output is None else TypeAdapter(self._output)
 
         async def agent(ctx: Context, input: list[Message]) -> Any:
@@ -171,9 +175,9 @@ class Agent(Workflow[Any, Out]):
             last = rounds + 1 >= self._max_rounds or failures >= self._max_tool_errors
             prepare = partial(self._working_prompt, ctx, here, last, summaries < _MOST_SUMMARIES)
             if self._adapter is None:
-                reply = await self._speak(ctx, prepare, "model")
+                reply = await self._speak(ctx, prepare, self.round_step)
             else:
-                reply = await self._fill(ctx, prepare, "model", self._adapter)
+                reply = await self._fill(ctx, prepare, self.round_step, self._adapter)
                 if not (isinstance(reply, Message) and tool_calls(reply)):
                     return reply
                 reply = await ctx.append(reply)
@@ -228,6 +232,21 @@ class Agent(Workflow[Any, Out]):
         settings = {k: v for k, v in self._settings.items() if k not in ("text", "tool_choice")}
         base = Prompt(settings=settings, agent=self.name)
         return await summarise(self._view(ctx, here), Coverage.of(call), base, ask)
+
+    def _summariser(self) -> Workflow[Any, Any]:
+        """For a host: a workflow that returns a summary of its input, by this agent's model."""
+
+        async def compact(ctx: Context, input: list[Message]) -> str:
+            tokens = self._context_tokens or _PIECE_TOKENS
+            whole = Coverage(len(ctx.transcript), (), (), tokens, False, self._trust_client, 0)
+            with scope(ctx, input) as here:
+
+                async def summary() -> str:
+                    return await self._summarise(ctx, here, whole.as_call())
+
+                return await ctx.step(summary)
+
+        return Workflow(compact, name=self.name)
 
     async def _speak(
         self, ctx: Context, prepare: Prepare, step: str, quiet: bool = False

@@ -13,10 +13,11 @@ from rejoinder.engine.host import LaterFormat, Refusal, VersionMissing
 from ..errors import ApiError
 from ..ledger import fields, indexes, paging, writes
 from ..ledger.ids import Id
-from ..ledger.indexes import ErasureExpiry, IndexExpiry, Listed, RequestExpiry
+from ..ledger.indexes import ErasureExpiry, IndexExpiry, Listed, RequestExpiry, SteeringDue
 from ..ledger.reader import Batch
 from ..ledger.records import Response
 from ..stores import Hint
+from ..turns import steering
 from ..turns.erasing import finish_erasure
 from ..turns.replica import Replica, log
 from ..turns.request import Cause
@@ -55,6 +56,10 @@ class Expiry:
                 case IndexExpiry(index):
                     emptied = await self._janitor.clear_lapsed(index, entry, now)
                     again = None if emptied else now + soonest
+                case SteeringDue(tenant, id):
+                    again = now + _SOON
+                    if await steering.attend(self._replica, tenant, id):
+                        return self._janitor.discard([entry])
                 case ErasureExpiry(key):
                     return await finish_erasure(self._replica, key)
                 case None:  # it is left for a replica of the later release that wrote it

@@ -1,4 +1,4 @@
-"""uvicorn's fast HTTP protocol, with a bound on heads, no upgrades and one write for a reply."""
+"""uvicorn's fast HTTP protocol, with a bound on heads, one upgrade and one write for a reply."""
 
 from __future__ import annotations
 
@@ -76,10 +76,15 @@ class Protocol(HttpToolsProtocol):
                 return
             except httptools.HttpParserUpgrade as offer:
                 if self._plain_head is None:
-                    return
+                    return self.handle_websocket_upgrade() if self._opens_socket() else None
                 data, self._plain_head = self._plain_head + data[offer.args[0] :], None
                 self.parser = httptools.HttpRequestParser(self)
                 self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+
+    def _opens_socket(self) -> bool:
+        """Not behind a request that is still being answered, whose connection this is."""
+        is_free = self.cycle is None or self.cycle.response_complete
+        return is_free and self.parser.get_method() == b"GET" and self._should_upgrade()
 
     def on_message_complete(self) -> None:
         if self._plain_head is None:
@@ -87,6 +92,8 @@ class Protocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._held = 0
+        if self.parser.should_upgrade() and self._opens_socket():
+            return super().on_headers_complete()
         if self.parser.should_upgrade() and (method := self.parser.get_method()) != b"CONNECT":
             version = self.parser.get_http_version().encode()
             lines = [b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade"]

@@ -30,6 +30,7 @@ from ..telemetry.spans import configure_tracing
 from .http import Protocol
 from .mistakes import Mistake
 from .targets import load_targets
+from .websocket import SocketProtocol
 
 _WORKER_PLAN = "_REJOINDER_WORKER"
 _BACKLOG = 4096
@@ -133,7 +134,11 @@ def _config(app: Starlette | str, settings: Settings, **more: Any) -> uvicorn.Co
         server_header=False,
         proxy_headers=False,  # the gateway layer applies trusted_proxies
         http=Protocol,
-        ws="none",
+        ws=SocketProtocol,
+        ws_max_size=settings.max_body_bytes,
+        ws_per_message_deflate=False,
+        ws_ping_interval=settings.heartbeat_seconds,
+        ws_ping_timeout=None,  # a client may be too busy to answer, and an idle one is closed
         lifespan="on",
         backlog=_BACKLOG,
         timeout_keep_alive=75,  # longer than a gateway's, so that it is the one to close

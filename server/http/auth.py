@@ -36,7 +36,10 @@ class Auth:
         self._authenticate = authenticate
         self._is_async = inspect.iscoroutinefunction(authenticate)
         self._agents = settings.tenant_agents
-        self.enabled = bool(self._keys) or secret is not None or authenticate is not None
+        checks = bool(self._keys) or secret is not None or authenticate is not None
+        self.by_foundry = settings.foundry and not checks
+        """Foundry's gateway has authenticated the caller, and nothing here checks its word."""
+        self.enabled = checks or self.by_foundry
         tenants = {caller.tenant for caller in self._keys.values()}
         has_one_tenant = len(tenants) == 1 and secret is None and authenticate is None
         self._metrics_tenant = settings.metrics_tenant or (min(tenants) if has_one_tenant else None)
@@ -44,6 +47,8 @@ class Auth:
     async def caller(self, request: Request) -> Caller:
         if not self.enabled:
             return _ANYONE
+        if self.by_foundry:
+            return _named_by_foundry(request)
         if self._secret is not None and (offered := _header(request, _SECRET_HEADER)):
             if not hmac.compare_digest(_digest(offered), self._secret):
                 raise _refusal("X-Rejoinder-Gateway-Secret is not this server's gateway secret.")
@@ -131,6 +136,17 @@ def _named_by_gateway(request: Request) -> Caller:
     except ValueError as error:
         reason = "they are not UTF-8" if isinstance(error, UnicodeError) else error
         raise _refusal(f"The gateway's X-Rejoinder-* headers name no caller: {reason}.") from None
+
+
+def _named_by_foundry(request: Request) -> Caller:
+    """A request that names nobody is one more user, and never the whole tenant."""
+    try:
+        user = _header(request, b"x-agent-user-id").decode() or "(anonymous)"
+        return _identity(_ANYONE.tenant, user, [])
+    except ValueError:
+        raise _refusal(
+            "x-agent-user-id is not a printable name of at most 256 characters."
+        ) from None
 
 
 def _identity(tenant: str, user: str, roles: list[str]) -> Caller:

@@ -49,9 +49,21 @@ class RequestContext:
         return str(self.request.path_params[name])
 
     async def parsed(self, parse: Callable[[bytes], T]) -> T:
-        """A large body is parsed in a thread, or streams would stall and leases go unrenewed."""
         body = await read_body(self.request, self.replica.settings.max_body_bytes)
-        return parse(body) if len(body) <= _LARGE_BODY else await run_in_threadpool(parse, body)
+        return await off_the_loop(len(body), parse, body)
+
+
+async def off_the_loop(size: int, parse: Callable[..., T], *given: object) -> T:
+    """A large body is parsed in a thread, or streams would stall and leases go unrenewed."""
+    return parse(*given) if size <= _LARGE_BODY else await run_in_threadpool(parse, *given)
+
+
+async def enter(replica: Replica, auth: Auth, request: Request) -> RequestContext:
+    """Find out who is calling, and count the request. Every wire comes in through here."""
+    caller = await auth.caller(request)
+    if replica.settings.tenant_requests_per_minute:
+        await limits.count_request(replica, caller.tenant)
+    return RequestContext(replica, auth, caller, request)
 
 
 Handler = Callable[[RequestContext], Awaitable[Reply]]
@@ -71,10 +83,11 @@ class Endpoint:
             try:
                 replica = await self._lifetime.started()
                 replica.clients += 1
-                caller = Caller() if self.public else await self._auth.caller(request)
-                if replica.settings.tenant_requests_per_minute and not self.public:
-                    await limits.count_request(replica, caller.tenant)
-                reply = await self._handler(RequestContext(replica, self._auth, caller, request))
+                if self.public:
+                    context = RequestContext(replica, self._auth, Caller(), request)
+                else:
+                    context = await enter(replica, self._auth, request)
+                reply = await self._handler(context)
             except Exception as error:
                 reply = error_response(as_api_error(error))
             finally:

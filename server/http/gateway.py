@@ -53,6 +53,14 @@ def error_response(error: ApiError) -> Response:
     return Response(error.body(), error.status, error.headers(), "application/json")
 
 
+async def refuse_socket(error: ApiError, scope: Scope, receive: Receive, send: Send) -> None:
+    """Answer a WebSocket's handshake as a request, where the ASGI server can. Else it is a 403."""
+    if "websocket.http.response" in (scope.get("extensions") or ()):
+        await error_response(error)(scope, receive, send)
+    else:
+        await send({"type": "websocket.close"})
+
+
 class _Edge:
     def __init__(self, app: ASGIApp, settings: Settings, guard: _LocalOnly | _NoForms) -> None:
         self._app = app
@@ -60,7 +68,7 @@ class _Edge:
         self._guard = guard
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
 
         headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -72,7 +80,11 @@ class _Edge:
 
         app = self._app
         if route not in _PROBES and (why := self._guard.refusal(scope, headers)):
-            app = error_response(ApiError("not_allowed", why))
+            refusal = ApiError("not_allowed", why)
+            if scope["type"] == "websocket":
+                await receive()
+                return await refuse_socket(refusal, scope, receive, send)
+            app = error_response(refusal)
         if b"transfer-encoding" in headers or _declared_length(headers) > _SMALL_BODY:
             upload = _Upload(receive, send)
             receive, send = upload.receive, upload.send
@@ -125,13 +137,15 @@ class _NoForms:
     """With authentication, keeps another site's page from acting on its visitor's cookie.
 
     A browser asks the server's leave before it sends JSON or a DELETE there, but not before it
-    posts a form or plain text, which could hold an approval.
+    opens a WebSocket, or posts a form or plain text. Each could hold an approval.
     """
 
     def __init__(self, settings: Settings) -> None:
         self._origins = set(settings.cors_origins)
 
     def refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> str | None:
+        if scope["type"] == "websocket":
+            return _origin_refusal(headers, self._origins)
         if b"origin" not in headers or scope["method"] != "POST":
             return None
         media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
@@ -233,7 +247,7 @@ def bounded(scope: Scope, receive: Receive, limit: int, in_flight: BytesInFlight
         message = await (_promptly(receive) if holding else receive())
         size += len(message.get("body", b""))
         if size > limit:
-            raise _too_large(limit)
+            raise too_large(limit)
         if size > FREE_BYTES and message["type"] == "http.request":
             if not message.get("more_body"):
                 await in_flight.hold(id(scope), size)
@@ -264,7 +278,7 @@ async def read_body(request: Request, limit: int) -> bytes:
         message = f"A body with Content-Encoding {name} cannot be read. Send it uncompressed."
         raise ApiError("unsupported_encoding", message)
     if _declared_length(headers) > limit:
-        raise _too_large(limit)
+        raise too_large(limit)
     if getattr(request, "_stream_consumed", False):  # by an `authenticate` that checks a signature
         return await request.body()
 
@@ -285,7 +299,7 @@ def _declared_length(headers: dict[bytes, bytes]) -> int:
     return int(length) if length.isdigit() else 0
 
 
-def _too_large(limit: int) -> ApiError:
+def too_large(limit: int) -> ApiError:
     return ApiError(
         "request_too_large",
         f"The request body is larger than {limit:,} bytes. "

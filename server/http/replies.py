@@ -55,7 +55,7 @@ async def begin_turn(context: RequestContext, request: TurnRequest) -> Ticket:
 async def serve_turn(
     context: RequestContext,
     request: TurnRequest,
-    render: Callable[[Response], Reply],
+    render: Callable[[Response], Reply] | None,
     dress: Dress | None = None,
 ) -> Reply:
     """Admit a request, and reply with its stream, or with what `render` makes of its response."""
@@ -72,6 +72,7 @@ async def serve_turn(
         events = events_for(replica, caller, response, turn, wire)
         on_drop = cancel if response.visible_to(caller) else None
         return EventStream(replica, wire, events, on_drop, dress=dress and partial(dress, response))
+    assert render is not None, "Only a wire that always streams has nothing to render."
     if request.background:
         response = response if turn else await follow.so_far(replica, response)
     elif cancel is None:

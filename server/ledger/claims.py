@@ -33,13 +33,18 @@ _FIELDS = (fields.CLAIM, fields.RESERVED)
 class Claim:
     """A key's record as it was last read or written here. Each change expects it to be so still."""
 
-    def __init__(self, store: Store, settings: Settings, caller: Caller, key: str) -> None:
-        name = blake2b(repr((caller.user, key)).encode(), digest_size=16).hexdigest()
+    def __init__(
+        self, store: Store, settings: Settings, caller: Caller, key: str, *, alias: bool = False
+    ) -> None:
+        """An `alias` is another id for its response: the tenant's, and kept as long as that."""
+        scoped = (key,) if alias else (caller.user, key)
+        name = blake2b(repr(scoped).encode(), digest_size=16).hexdigest()
         self.key = Key(caller.tenant, f"idempotency-{name}")
         self.request: str | None = None
         self.id: Id | None = None
         self.revoked = self.reserved = False
-        self._store, self._kept = store, min(_KEPT_SECONDS, settings.retention_seconds)
+        retention = settings.retention_seconds
+        self._store, self._kept = store, retention if alias else min(_KEPT_SECONDS, retention)
         self._stored: bytes | None = None
 
     async def read(self) -> None:

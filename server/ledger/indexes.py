@@ -153,6 +153,14 @@ class ErasureExpiry:
     key: Key
 
 
+@dataclass(frozen=True, slots=True)
+class SteeringDue:
+    """Messages are queued with a response, and nobody may have begun their turn."""
+
+    tenant: str
+    id: Id
+
+
 class Listed(NamedTuple):
     """Something is in one of the lists, and its conversation may have expired."""
 
@@ -178,7 +186,9 @@ class Listed(NamedTuple):
         return self.member.partition("_")[2][:24]
 
 
-def read_expiry(entry: Hint) -> Listed | RequestExpiry | IndexExpiry | ErasureExpiry | None:
+def read_expiry(
+    entry: Hint,
+) -> Listed | SteeringDue | RequestExpiry | IndexExpiry | ErasureExpiry | None:
     """What an entry of the `expiry` index stands for. None if a later release wrote it."""
     match loads(entry.member.encode()):
         case ["request", tenant, call_id, agent, owner, to, *_]:
@@ -189,6 +199,8 @@ def read_expiry(entry: Hint) -> Listed | RequestExpiry | IndexExpiry | ErasureEx
             return RequestExpiry(tenant, call_id, agent, None, None, False, mailbox)
         case ["quota" | "cancel", index, *_]:
             return IndexExpiry(index)
+        case ["steer", tenant, name, *_] if id := ids.of_response(name):
+            return SteeringDue(tenant, id)
         case ["erase", tenant, name, *_]:
             return ErasureExpiry(Key(tenant, name))
     return None
@@ -234,3 +246,8 @@ def cancel_expiry(index: str, when: float) -> Hint:
 def erasure(key: Key, when: float) -> Hint:
     """When to finish erasing what was deleted in a conversation, should that still be needed."""
     return Hint(fields.EXPIRY, _member("erase", *key), when)
+
+
+def steering(response: Response, when: float) -> Hint:
+    """When to look whether the messages that are queued with a response have had their turn."""
+    return Hint(fields.EXPIRY, _member("steer", response.tenant, response.id.response), when)

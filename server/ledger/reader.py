@@ -38,6 +38,8 @@ class Link:
     response: Response
     successor: Successor | None
     deletions: Deletions
+    steering: bytes | None = None
+    """What was sent to it while it ran, as stored."""
 
     @property
     def spent(self) -> bool:
@@ -97,11 +99,15 @@ class Ledger:
     async def link(self, tenant: str, id: Id) -> Link | None:
         """The response with this id, even if it is deleted."""
         names = [fields.RESPONSE + id.own, fields.SUCCESSOR + id.own, fields.DELETIONS]
-        response, next_one, deletions = await self._store.read(Key(tenant, id.conversation), names)
+        names.append(fields.STEERING + id.own)
+        found = await self._store.read(Key(tenant, id.conversation), names)
+        response, next_one, deletions, steering = found
         if response is None:
             return None
         successor = None if next_one is None else load(Successor, next_one)
-        return Link(Response.load(tenant, id, response), successor, Deletions.load(deletions))
+        return Link(
+            Response.load(tenant, id, response), successor, Deletions.load(deletions), steering
+        )
 
     async def sibling(self, response: Response, own: str) -> Link | None:
         """Another response of the same conversation."""

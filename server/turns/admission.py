@@ -8,8 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 from rejoinder.engine import CheckpointUnreadable, Workflow
 from rejoinder.engine.host import LaterFormat, Refusal, Run, broken_turns, open_requests
@@ -49,6 +48,8 @@ class Ticket:
 
 async def admit(replica: Replica, request: TurnRequest) -> Ticket:
     """Raises `ApiError`, or the engine's `Refusal`, with nothing having changed."""
+    if request.alias and request.idempotency_key:
+        return await _admit_under_both(replica, request, request.alias)
     planner = _Planner(replica, request)
     for _ in range(_MOST_PLANS):
         try:
@@ -58,6 +59,19 @@ async def admit(replica: Replica, request: TurnRequest) -> Ticket:
     raise refusals.keeps_changing()
 
 
+async def _admit_under_both(replica: Replica, request: TurnRequest, given: str) -> Ticket:
+    """The key decides which response it is, and the alias is then given to that."""
+    alias = IdempotencyKey(replica, request, given, alias=True)
+    if response := await alias.response():
+        return Ticket(response)
+    ticket = await admit(replica, replace(request, alias=None))
+    try:
+        await alias.bind(ticket.response)
+    except Conflict:
+        await alias.response()  # raises, unless a copy of this request has taken it
+    return ticket
+
+
 class _Planner:
     """One request, over all the times that it is planned."""
 
@@ -65,8 +79,8 @@ class _Planner:
 
     def __init__(self, replica: Replica, request: TurnRequest) -> None:
         self._replica, self._request = replica, request
-        given = request.idempotency_key
-        self.key = IdempotencyKey(replica, request, given) if given else None
+        given, is_alias = request.alias or request.idempotency_key, bool(request.alias)
+        self.key = IdempotencyKey(replica, request, given, alias=is_alias) if given else None
         self._shown: Collection[str] | None = None
 
     async def plan_under(self, key: IdempotencyKey) -> Ticket:
@@ -97,18 +111,7 @@ async def _decide_and_act(
 ) -> Ticket:
     choice = choose_agent(replica, request, place)
     earlier = await find_earlier(replica, request, place, choice) if choice.workflow else None
-    facts = Facts(
-        request,
-        place,
-        choice,
-        earlier.found if earlier else None,
-        replica.answerer(request.caller),
-        partial(replica.served_to, request.caller),
-        replica.settings,
-        len(replica.turns),
-        replica.draining,
-    )
-    decision = decide(facts)
+    decision = decide(Facts.of(replica, request, place, choice, earlier.found if earlier else None))
     if earlier and earlier.respelt and not isinstance(decision, Refuse):
         assert place.at is not None and place.at.successor is not None
         await writes.note_spelling(

@@ -40,6 +40,13 @@ class Conversations:
         await self._save(new.key, new.value, None, None)
         return new
 
+    async def make_sure_of(self, id: str) -> None:
+        """Create a conversation whose id was derived from a name, unless it is there."""
+        key = Key(self._caller.tenant, id.removeprefix("conv_"))
+        if await self._replica.ledger.conversation(key) is None:
+            empty = Conversation(int(self._replica.store.now()), self._caller.user)
+            await self._save(key, empty, None, None)
+
     async def set_metadata(self, id: str, metadata: dict[str, str]) -> StoredConversation:
         async def edit(old: StoredConversation) -> tuple[Conversation, None]:
             return replace(old.value, metadata=metadata), None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 from rejoinder.engine import Caller, Workflow
 from rejoinder.engine.host import dump_message, dumps
@@ -23,6 +23,7 @@ from . import refusals
 from .draft import Choice
 from .history import is_unknown_tool_error
 from .place import Place
+from .replica import Replica
 from .request import BRINGS_INPUT, Cause, TurnRequest
 from .twins import Busy, Found, Retry, Rival, Same
 
@@ -39,6 +40,27 @@ class Facts:
     settings: Settings
     running_turns: int = 0
     draining: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        replica: Replica,
+        request: TurnRequest,
+        place: Place,
+        choice: Choice,
+        earlier: Found | None,
+    ) -> Facts:
+        return cls(
+            request,
+            place,
+            choice,
+            earlier,
+            replica.answerer(request.caller),
+            partial(replica.served_to, request.caller),
+            replica.settings,
+            len(replica.turns),
+            replica.draining,
+        )
 
 
 @dataclass(slots=True)

@@ -66,7 +66,7 @@ def conclude(
     elif isinstance(outcome, Cancelled):
         response.status = "cancelled"
     else:
-        response.status = "incomplete" if recorder.truncated else "completed"
+        response.status = "incomplete" if recorder.truncated or response.steered else "completed"
         response.completed_at = max(int(replica.store.now()), response.created_at)
     _note_woken(response, recorder, base.parent)
     if response.stalled:

@@ -11,6 +11,7 @@ step safe against copies of the request on other replicas.
 
 from __future__ import annotations
 
+from rejoinder.engine import Caller
 from rejoinder.engine.host import dump_message
 
 from ..errors import ApiError
@@ -31,10 +32,15 @@ class KeyReused(ApiError):
 class IdempotencyKey:
     """One request's use of its key, over all the times that it is planned."""
 
-    def __init__(self, replica: Replica, request: TurnRequest, key: str) -> None:
+    def __init__(self, replica: Replica, request: TurnRequest, key: str, *, alias: bool) -> None:
+        self._is_alias = alias
         self._ledger, self._tenant = replica.ledger, request.caller.tenant
-        self._claim = Claim(replica.store, replica.settings, request.caller, key)
+        self._claim = Claim(
+            replica.store, replica.settings, request.caller, key, alias=self._is_alias
+        )
         self._request, self._to_be_stored = _digest(request), request.store
+        if self._is_alias:
+            self._request = digest(request.caller.user, self._request)
         self._reserved: Id | None = None
         """The id that this very request put into the claim."""
 
@@ -49,16 +55,21 @@ class IdempotencyKey:
         if claim.id is None:
             return None
         if claim.request != self._request:
-            raise KeyReused("another request")
+            raise self._used_for("another request")
         # A response that is not stored leaves no trace, so its claim alone must stop a second run.
         if not self._to_be_stored and claim.id != self._reserved:
-            raise KeyReused("a response with 'store': false, which cannot be given again")
+            raise self._used_for("a response with 'store': false, which cannot be given again")
         if (link := await self._ledger.link(self._tenant, claim.id)) is None:
             await claim.check_revoked()
             return None
         if link.response.deleted:
-            raise KeyReused("a response that has been deleted")
+            raise self._used_for("a response that has been deleted")
         return link.response
+
+    def _used_for(self, what: str) -> ApiError:
+        if self._is_alias:
+            return ApiError("response_id_taken", f"This response id was given to {what}.")
+        return KeyReused(what)
 
     def id_in(self, conversation: str | None) -> Id | None:
         """The id that all copies of the request take, if one fits a turn in this conversation."""
@@ -89,6 +100,12 @@ class IdempotencyKey:
         is_mine = self._reserved is not None and self._claim.id == self._reserved
         if is_mine and not await self._claim.release():
             raise Conflict
+
+
+async def by_alias(replica: Replica, tenant: str, alias: str) -> Id | None:
+    claim = Claim(replica.store, replica.settings, Caller(tenant), alias, alias=True)
+    await claim.read()
+    return claim.id
 
 
 def _digest(request: TurnRequest) -> str:

@@ -75,7 +75,14 @@ class Lapsed:
     """Requests that time out now although they have no deadline."""
 
 
-Target = ByHistory | InConversation | AfterResponse | Withdrawing | Resuming | Lapsed
+@dataclass(frozen=True, slots=True)
+class Steered:
+    """An ended response with messages queued, provided that nothing has continued it."""
+
+    id: Id
+
+
+Target = Steered | ByHistory | InConversation | AfterResponse | Withdrawing | Resuming | Lapsed
 
 
 @dataclass(slots=True)
@@ -99,6 +106,8 @@ class TurnRequest:
     input_name: str = "input"
     """What its wire calls the items, for errors."""
     idempotency_key: str | None = None
+    alias: str | None = None
+    """An id that a gateway has given the response. It is claimed as an `Idempotency-Key` is."""
     traceparent: str | None = None
 
     @property

@@ -38,11 +38,11 @@ async def place_to_resume(replica: Replica, caller: Caller, given: str) -> Place
 
 
 async def next_response(ledger: Ledger, link: Link) -> str | None:
-    """The id of the response in which something outside the chat continued this one."""
+    """The id of the response in which steering, or a cause outside the chat, continued this one."""
     if link.response.status == "failed" and link.successor is not None:
         resumed = (await fate_of(ledger, link)).resumed_by
         if resumed is not None and resumed.from_outside:
             return resumed.id.response
-    if link.successor is not None and link.successor.outside:
+    if link.successor is not None and (link.successor.outside or link.steering):
         return link.response.id.sibling(link.successor.id).response
     return None

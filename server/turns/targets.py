@@ -5,8 +5,11 @@ from __future__ import annotations
 from rejoinder.engine import Caller
 
 from ..errors import ApiError, quote
+from ..ledger.ids import Id
 from ..ledger.pending import PendingRequest
+from ..ledger.reader import Link
 from ..ledger.records import Response
+from ..ledger.steering import Queue
 from . import refusals
 from .chats import locate_chat
 from .history import NewInput, rounds
@@ -20,6 +23,7 @@ from .request import (
     InConversation,
     Lapsed,
     Resuming,
+    Steered,
     TurnRequest,
     Withdrawing,
 )
@@ -27,6 +31,19 @@ from .resuming import place_to_resume
 
 
 async def locate(replica: Replica, request: TurnRequest) -> Place:
+    place = await _place_of(replica, request)
+    if place.outside or (seen := place.seen) is None or seen.broken:
+        return place
+    link = place.at if place.parent is seen else await replica.ledger.link(seen.tenant, seen.id)
+    if link is not None and link.steering is not None:
+        # These were sent while the response ran, and so before any of its requests was shown.
+        queued, place.shown = Queue(link.steering).items(), ()
+        place.input.items[:0] = queued
+        place.input.messages[:0] = [item.message for item in queued if item.message]
+    return place
+
+
+async def _place_of(replica: Replica, request: TurnRequest) -> Place:
     locator = Locator(replica, request.caller)
     match request.target:
         case ByHistory(name):
@@ -43,12 +60,20 @@ async def locate(replica: Replica, request: TurnRequest) -> Place:
             return place
         case Resuming(id):
             return await place_to_resume(replica, request.caller, id)
+        case Steered(id):
+            link = await _not_continued(replica, request.caller.tenant, id)
+            return Place(request.cause, at=link, seen=link.response)
         case Lapsed(id, time_out):
-            if (link := await replica.ledger.link(request.caller.tenant, id)) is None:
-                raise ApiError("not_found", f"Response {id.response} has been deleted.")
-            if link.successor is not None:
-                raise refusals.already_continued(link)
+            link = await _not_continued(replica, request.caller.tenant, id)
             return Place(request.cause, at=link, seen=link.response, time_out=time_out)
+
+
+async def _not_continued(replica: Replica, tenant: str, id: Id) -> Link:
+    if (link := await replica.ledger.link(tenant, id)) is None:
+        raise ApiError("not_found", f"Response {id.response} has been deleted.")
+    if link.successor is not None:
+        raise refusals.already_continued(link)
+    return link
 
 
 def _may_withdraw(

@@ -112,6 +112,7 @@ class Turn:
         self._move(Move.START)
         fence.on_outage = self._on_outage
         fence.watch(fields.CANCEL + response.id.own, None, self._on_cancel)
+        fence.watch(fields.STEERING + response.id.own, None, self._on_steering)
         if response.parent is not None or response.in_conversation:
             fence.watch(fields.DELETIONS, self._deletions.stored, self._on_deletion)
         if queue or replica.leaving:
@@ -211,7 +212,9 @@ class Turn:
             return Failed(result.checkpoint, waiting, result.error)
         if self.recorder.failure is not None:  # it failed before this replica took it over
             return Failed(result.checkpoint, waiting, PublicError(self.recorder.failure))
-        return (Cancelled if result.status == "cancelled" else Finished)(result.checkpoint, waiting)
+        self.response.steered = run.made_way
+        cancelled = result.status == "cancelled" and not run.made_way
+        return (Cancelled if cancelled else Finished)(result.checkpoint, waiting)
 
     def _after_halt(self, error: BaseException) -> Outcome:
         if isinstance(error, _HandOver):
@@ -308,6 +311,13 @@ class Turn:
 
     async def _on_cancel(self, flag: bytes | None) -> None:
         self.cancel()
+
+    async def _on_steering(self, queue: bytes | None) -> None:
+        """An agent makes way at its next round, unless that would stop another's work too."""
+        agent, run = self.response.agent, self._run
+        step = getattr(self.replica.catalog.latest(agent), "round_step", None)
+        if step is not None and len(run.running_turns()) <= 1 and not self.response.stalled:
+            run.make_way_at = agent, step
 
     async def _on_deletion(self, stored: bytes | None) -> None:
         deletions = Deletions.load(stored)

@@ -147,6 +147,16 @@ def _paths() -> _Schema:
     trace = _json(_record({"object": _enum("list"), "data": _list(_ref("TraceEvent"))}))
     route(f"GET {at}/trace", "getTrace", "List the run's inner events, for an operator", trace)
 
+    new_input = _either(_STRING, new_items)
+    body, accepted = _record({"input": new_input}), _json(_record({"steer": _OBJECT}))
+    route(f"POST {at}/steer", "steer", "Send a running response a message", accepted, body=body)
+    body = _record({"model": _ID}, input=new_input, previous_response_id=_ID)
+    compacted = _json(_record({"object": _enum("response.compaction"), "output": _list(_OBJECT)}))
+    route("POST /responses/compact", "compact", "Shorten a history", compacted, body=body)
+
+    run = {"threadId": _ID, "runId": _ID, "messages": _list(_OBJECT)}
+    body = _record(run, resume=_list(_OBJECT))
+    route("POST /ag-ui/{agent}", "agUi", "Run a turn, as AG-UI", events, body=body)
     body = _record({"messages": _list(_OBJECT)}, model=_STRING, stream=_BOOLEAN)
     completion = _json(_OBJECT) | events
     route(
@@ -230,7 +240,10 @@ def _request_schemas() -> _Schema:
             store=_BOOLEAN | {"default": True},
             instructions=_STRING,
             tools=_list(
-                _record(function, description=_STRING, parameters=_OBJECT, strict=_BOOLEAN)
+                _either(
+                    _record(function, description=_STRING, parameters=_OBJECT, strict=_BOOLEAN),
+                    _record({"type": _enum("custom", "namespace"), "name": _ID}),
+                )
             ),
             tool_choice=_either(
                 _enum(*TOOL_MODES),
@@ -270,6 +283,9 @@ def _request_schemas() -> _Schema:
                     "output": {"description": "Text, a list of content parts, or a JSON value."},
                 }
             ),
+            _record({"type": _enum("custom_tool_call"), "call_id": _ID, "name": _ID}),
+            _record({"type": _enum("custom_tool_call_output"), "call_id": _ID}),
+            _record({"type": _enum("compaction"), "encrypted_content": _ID}),
             _record({"type": _enum("item_reference"), "id": _ID}),
             _record({"type": _enum("reasoning")}, summary=_list(_record({"text": _STRING}))),
             _record({"type": _enum("mcp_approval_request"), "id": _ID}, arguments=_STRING),

@@ -364,6 +364,13 @@ def check_events(events: Iterable[Json], *, partial: bool = False) -> None:
         order.end()
 
 
+def check_socket_event(event: Json) -> None:
+    """What only a WebSocket sends. A response's own events are for `check_events`."""
+    _check_type(responses.ResponsesServerEvent, event)
+    if event["type"] == "error":
+        _check_spec("WebSocketErrorEvent", event)
+
+
 class _Frames:
     """Server-sent events, from bytes that arrive in any pieces."""
 
@@ -426,6 +433,9 @@ def _check_reply(path: str, status: int, headers: Any, body: Json) -> None:
         _require(body.get("id") and body.get("object"), "a deletion names its object", body)
     elif path.endswith(("/responses", "/conversations")) and body.get("object") == "list":
         body = body | {"data": [entry for entry in body["data"] if "unreadable" not in entry]}
+    elif path.endswith("/responses/compact"):
+        _check_type(responses.CompactedResponse, body)
+        _check_spec("CompactResource", body)
     elif re.search(r"/responses(/[^/]+(/cancel|/resume)?)?$", path):
         check_response(body)
     elif path.endswith("/chat/completions"):
@@ -469,6 +479,8 @@ class _CheckedBody(httpx.SyncByteStream, httpx2.SyncByteStream):
         with _failing_the_test(self._request):
             if self._request.method in ("HEAD", "OPTIONS") or is_probe or status in (502, 504):
                 yield from self._stream  # the last two come from a gateway
+            elif "/ag-ui/" in path and status == 200:
+                yield from self._stream  # that protocol's own packages judge these
             elif content_type.startswith("text/event-stream"):
                 yield from self._chunks() if path.endswith("/completions") else self._events()
             elif is_api or content_type.startswith("application/json"):

@@ -6,9 +6,19 @@ from ...errors import ApiError
 from ...ledger.items import Json, OutputItem
 from ...ledger.records import Response
 from .. import sse
-from .render import GAP, Failure, finish_reason, heading, render_calls, usage
+from ..responses.render import pending
+from .render import (
+    FIELDS,
+    GAP,
+    Failure,
+    attached,
+    field_of,
+    finish_reason,
+    heading,
+    render_calls,
+    usage,
+)
 
-_FIELDS = {"message": "content", "reasoning": "reasoning_content"}
 _USAGE = b'data: {"usage":'
 
 
@@ -18,8 +28,8 @@ class ChatEncoder(sse.Frames):
     def __init__(self, response: Response) -> None:
         super().__init__()
         self._heading = heading(response, "chat.completion.chunk")
-        self._begun: set[str] = set(_FIELDS)
-        """The kinds of item that have had text. After a takeover, any of them may have."""
+        self._begun: set[str | None] = set(FIELDS)
+        """The fields that have had text. After a takeover, any of them may have."""
         self._needs_gap = False
 
     def created(self, response: Response) -> None:
@@ -30,9 +40,9 @@ class ChatEncoder(sse.Frames):
         pass
 
     def opened(self, index: int, item: OutputItem) -> None:
-        if field := _FIELDS.get(item["type"]):
+        if field := field_of(item):
             self._deltas_like(self._chunk({field: None}))
-            self._needs_gap = item["type"] in self._begun
+            self._needs_gap = field in self._begun
 
     def delta(self, text: str) -> None:
         if self._needs_gap:
@@ -41,16 +51,18 @@ class ChatEncoder(sse.Frames):
 
     def closed(self, index: int, item: OutputItem) -> None:
         if item.get("text") != "":
-            self._begun.add(item["type"])
+            self._begun.add(field_of(item))
 
     def ended(self, response: Response) -> None:
         if response.broken:
             self.frames.append(_error(Failure(response)))
             self.position += 1
         else:
+            if extras := attached(response):
+                self._event(self._chunk(extras))
             for index, call in enumerate(render_calls(response)):
                 self._event(self._chunk({"tool_calls": [{"index": index, **call}]}))
-            self._event(self._chunk({}, finish_reason(response)))
+            self._event(self._chunk({}, finish_reason(response)) | {"pending": pending(response)})
             self._event({"usage": usage(response), **self._heading, "choices": []})
         self.frames.append(sse.DONE)
 

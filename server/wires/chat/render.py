@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from ...errors import ApiError
-from ...ledger.items import Json
+from ...ledger.items import Json, OutputItem
 from ...ledger.records import Response
 from ...turns.pauses import plain_calls
-from ..responses.render import failure
+from ..responses.render import failure, pending
 
+FIELDS = ("content", "refusal", "reasoning_content")
 GAP = "\n\n"
 """A completion has one text, so this stands between the messages of a response."""
 
@@ -26,9 +27,9 @@ def heading(response: Response, kind: str) -> Json:
 
 
 def render_completion(response: Response) -> Json:
-    message: Json = {"role": "assistant", "content": _text(response, "message"), "refusal": None}
-    if notes := _text(response, "reasoning"):
-        message["reasoning_content"] = notes
+    texts = {field: _joined(_items(response, field)) for field in FIELDS}
+    message: Json = {"role": "assistant", "content": "", "refusal": None} | attached(response)
+    message |= {field: text for field, text in texts.items() if text}
     if calls := render_calls(response):
         message |= {"content": message["content"] or None, "tool_calls": calls}
     choice = {
@@ -37,12 +38,40 @@ def render_completion(response: Response) -> Json:
         "logprobs": None,
         "finish_reason": finish_reason(response),
     }
-    return heading(response, "chat.completion") | {"choices": [choice], "usage": usage(response)}
+    whole = {"choices": [choice], "usage": usage(response), "pending": pending(response)}
+    return heading(response, "chat.completion") | whole
 
 
-def _text(response: Response, kind: str) -> str:
-    texts = [item["text"] for item in response.output if item["type"] == kind and item.get("text")]
+def field_of(item: OutputItem) -> str | None:
+    """The field of a completion's message that has this item's text."""
+    if item["type"] == "message":
+        return "refusal" if "refusal" in item else "content"
+    return "reasoning_content" if item["type"] == "reasoning" else None
+
+
+def _items(response: Response, field: str) -> list[OutputItem]:
+    return [item for item in response.output if field_of(item) == field]
+
+
+def _joined(items: list[OutputItem]) -> str:
+    texts = [item["text"] for item in items if item.get("text")]
     return "".join([*texts[:1], *(GAP + text.removeprefix(GAP) for text in texts[1:])])
+
+
+def attached(response: Response) -> Json:
+    """The reply's citations, placed in the joined text, and its files, which have no such form."""
+    cited, files, end = [], [], 0
+    for item in _items(response, "content"):
+        if text := item.get("text", ""):
+            end += len(GAP + text.removeprefix(GAP) if end else text)
+        for note in item.get("annotations", ()):
+            if note["type"] != "url_citation":
+                files.append({"file_id": note["file_id"], "filename": note["filename"]})
+                continue
+            span = {name: note[name] + end - len(text) for name in ("start_index", "end_index")}
+            citation = {"url": note["url"], "title": note["title"], **span}
+            cited.append({"type": "url_citation", "url_citation": citation})
+    return {name: each for name, each in (("annotations", cited), ("files", files)) if each}
 
 
 def render_calls(response: Response) -> list[Json]:

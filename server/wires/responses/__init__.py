@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...http.endpoint import Handler
-from . import conversations, files, lists, requests, responses
+from . import compact, conversations, files, lists, requests, responses, steer
 from .events import WIRE
 
 __all__ = ["ROUTES", "WIRE"]
@@ -13,6 +13,8 @@ _CONVERSATION = "/conversations/{conversation_id}"
 ROUTES: list[tuple[str, str, Handler]] = [
     ("POST", "/responses", responses.create),
     ("GET", "/responses", lists.list_responses),
+    ("POST", "/responses/compact", compact.compact),
+    ("POST", "/responses/{response_id}/steer", steer.steer),
     ("GET", "/responses/{response_id}", responses.retrieve),
     ("DELETE", "/responses/{response_id}", responses.delete),
     ("POST", "/responses/{response_id}/cancel", responses.cancel),

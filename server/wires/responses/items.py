@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from base64 import b64decode, b64encode
 from collections.abc import Callable
 from typing import Any
 
 from rejoinder.engine import Declined, File, Image, Part, Text
+from rejoinder.engine.host import dumps
 
 from ...errors import ApiError, quote
+from ...http.body import parse_json
 from ...http.fields import (
     array,
     boolean,
@@ -34,6 +37,7 @@ from .tools import flat_name
 
 _Object = dict[str, Any]
 
+_PACKED = "rejoinder.1."
 _PARTS_PER_ITEM = 5  # on average, in a request with as many items as are allowed
 
 
@@ -46,7 +50,32 @@ def parse_items(raw: Any, *, param: str, max_items: int) -> list[Item]:
     if type(raw) is not list:
         raise invalid(param, "a string or a list of items", raw)
     check_count(raw, param, max_items)
-    return [_item(entry, f"{param}[{index}]") for index, entry in enumerate(raw)]
+    items: list[Item] = []
+    for index, entry in enumerate(raw):
+        if type(entry) is dict and entry.get("type") == "compaction":
+            items += _unpack(entry, f"{param}[{index}]", max_items - len(items))
+        else:
+            items.append(_item(entry, f"{param}[{index}]"))
+    return items
+
+
+def pack(messages: list[Item]) -> str:
+    """The content of a compaction item. It is only encoded, and is read back as any input is."""
+    return _PACKED + b64encode(dumps({"input": [item.listed for item in messages]})).decode()
+
+
+def _unpack(raw: _Object, at: str, max_items: int) -> list[Item]:
+    content = string(raw.get("encrypted_content"), at := f"{at}.encrypted_content")
+    try:
+        data = b64decode(content.removeprefix(_PACKED), validate=True)
+        messages = parse_json(data, max_depth=8)["input"] if content.startswith(_PACKED) else None
+    except (ValueError, KeyError, ApiError):
+        messages = None
+    if type(messages) is not list:
+        message = f"'{at}' is damaged, or did not come from this server's /responses/compact."
+        raise ApiError("invalid_request", message, param=at)
+    check_count(messages, at, max_items)
+    return [_message(mapping(message, at), at) for message in messages]
 
 
 def check_count(raw: list[Any], param: str, max_items: int) -> None:

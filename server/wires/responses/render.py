@@ -49,7 +49,7 @@ def render_response(response: Response) -> dict[str, Any]:
         "output": response.listed_output(),
         "error": failure(response) if status == "failed" else None,
         "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
-        "usage": None if usage is None else _usage(usage),
+        "usage": None if usage is None else render_usage(usage),
         "previous_response_id": response.previous and id.sibling(response.previous).response,
         "background": response.background,
         "store": response.store,
@@ -84,7 +84,7 @@ def render_response(response: Response) -> dict[str, Any]:
     return rendered | response.echo if response.echo else rendered
 
 
-def _usage(usage: Usage) -> dict[str, Any]:
+def render_usage(usage: Usage) -> dict[str, Any]:
     return {
         "input_tokens": usage.input_tokens,
         "input_tokens_details": {

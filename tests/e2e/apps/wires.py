@@ -4,8 +4,8 @@ import json
 
 from desk import effect, passage
 
-from rejoinder import Agent, Context, PublicError, Request, tool, workflow
-from rejoinder.engine import ToolResult
+from rejoinder import Agent, Context, Message, PublicError, Request, tool, workflow
+from rejoinder.engine import Citation, Declined, Image, Text, ToolResult
 from rejoinder.examples.delivery import delivery
 from rejoinder.testing import ScriptedModel
 
@@ -30,6 +30,8 @@ async def pay(ctx: Context, name: str) -> str:
     if ctx.state.get("begun", False):
         return f"You said {name}."
     ctx.state.set("begun", True)
+    if name.endswith(" later"):
+        await ctx.step(passage, name := name.removesuffix(" later"))
     name, _, to = name.partition("@")
     if not await ctx.ask(Approve(order=name), to=to or None):
         return "Declined."
@@ -51,6 +53,13 @@ async def chorus(ctx: Context, text: str) -> str:
     if text == "fail":
         raise PublicError("The warehouse is closed.")
     return text
+
+
+@workflow
+async def nap(ctx: Context, text: str) -> str:
+    if text == "nap":
+        await ctx.sleep(3600)
+    return f"You said {text}."
 
 
 @workflow
@@ -90,6 +99,22 @@ def script(prompt):
     return json.dumps(seen)
 
 
+def rich_reply(prompt):
+    if any(message.text == "refuse" for message in prompt.messages):
+        return Message("assistant", [Declined("I cannot.")])
+    cited = Text("Seven cups.", (Citation(0, 5, "Tea", "https://example.com/tea"),))
+    return Message("assistant", [cited, Image("data:image/png;base64,cGljdHVyZQ==")])
+
+
+painter = Agent("painter", ScriptedModel(rich_reply, keep=0))
+
+
+@workflow
+async def artist(ctx: Context, text: str) -> None:
+    await ctx.say("Here.")
+    await ctx.call(painter, text)
+
+
 helper = Agent("helper", ScriptedModel(script, keep=0), tools=[work])
 
-agents = [recall, pay, pair, chorus, flood, helper, delivery]
+agents = [artist, nap, recall, pay, pair, chorus, flood, helper, delivery]

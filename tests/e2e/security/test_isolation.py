@@ -9,6 +9,7 @@ import pytest
 from rejoinder import workflow
 from rejoinder.server import create_app
 from rejoinder.server.http.endpoint import Endpoint
+from rejoinder.server.http.sockets import SocketEndpoint
 
 from ..protocol.wire import Api, answers, assistant, at, calls, output, refusal, text, told, user
 from .site import fresh, inbox
@@ -19,7 +20,7 @@ async def any_agent(ctx, text: str) -> str:
     return text
 
 
-APP_ROUTES = create_app([any_agent], console=False).routes
+*APP_ROUTES, SOCKET_ROUTE = create_app([any_agent], console=False).routes
 ROUTES = sorted((method, route.path) for route in APP_ROUTES for method in route.methods - {"HEAD"})
 PUBLIC = {"/healthz", "/readyz", "/readiness"}
 
@@ -27,6 +28,10 @@ PUBLIC = {"/healthz", "/readyz", "/readiness"}
 WITHOUT_ID = {
     ("POST", "/responses"),
     ("POST", "/conversations"),
+    # For these and for the socket, the tests are in ../wires.
+    ("POST", "/responses/compact"),
+    ("POST", "/chat/completions"),
+    ("POST", "/ag-ui/{agent}"),
     ("GET", "/conversations"),
     ("GET", "/responses"),
     ("GET", "/requests"),
@@ -95,6 +100,7 @@ def records(site, tenant):
 
 def test_every_route_is_accounted_for():
     assert all(isinstance(route.endpoint, Endpoint) for route in APP_ROUTES)
+    assert isinstance(SOCKET_ROUTE.endpoint, SocketEndpoint)
     static = {route.path for route in create_app([any_agent]).routes} - {p for _, p in ROUTES}
     assert static == {"/", "/console/{name}"}
     assert set(ROUTES) >= WITHOUT_ID
@@ -105,7 +111,7 @@ def test_every_route_is_accounted_for():
 def test_every_route_but_the_probes_needs_a_caller(site, victim):
     with Api(site.servers[0]) as nobody:
         for method, path in ROUTES:
-            reply = send(nobody, method, path, victim.ids | {"model": "echo"})
+            reply = send(nobody, method, path, victim.ids | {"model": "echo", "agent": "echo"})
             assert reply.status_code == (200 if path in PUBLIC else 401), path
 
 
@@ -118,7 +124,7 @@ def test_anothers_id_in_a_path_is_an_unknown_one(site, tenant, victim, strangers
             assert refusal(reply) == (404, "not_found")
             assert seen(reply) == seen(send(stranger, method, path, victim.unknown, **query))
     assert records(site, tenant) == before
-    found = 400 if path.endswith("/resume") else 200  # it has not failed
+    found = 400 if path.endswith(("/resume", "/steer")) else 200  # it has not failed, or run on
     assert send(site.caller(tenant), method, path, victim.ids).status_code == found
 
 

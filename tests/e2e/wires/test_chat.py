@@ -167,3 +167,21 @@ def test_an_idempotency_key_gives_the_same_completion(ann):
 def test_bad_input_is_refused_under_this_wires_name_for_it(ann, fields, param):
     reply = complete(ann, **{"model": "recall", "messages": [user("Hi")]} | fields)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, param), why(reply)
+
+
+@both_ways
+def test_citations_files_and_refusals_arrive(ann, stream):
+    said = message(complete(ann, "artist", [user("paint")], stream=stream))
+    cited = said["annotations"][0]["url_citation"]
+    assert said["content"][cited["start_index"] : cited["end_index"]] == "Seven"
+    assert ann.http.get(f"/files/{said['files'][0]['file_id']}/content").content == b"picture"
+    said = message(complete(ann, "artist", [user("refuse")], stream=stream))
+    assert (said["content"], said["refusal"]) == ("Here.", "I cannot.")
+
+
+def test_a_sleep_is_pending_and_the_chat_goes_on_beside_it(ann):
+    window = Window(ann, "nap")
+    assert window.say("nap") == ""
+    reply = window.send("hello").json()
+    assert reply["choices"][0]["message"]["content"] == "You said hello."
+    assert [each["type"] for each in reply["pending"]] == ["timer"]

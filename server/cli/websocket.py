@@ -1,0 +1,47 @@
+"""uvicorn's WebSocket protocol, with one write for a batch of events, and nothing left to hang."""
+
+from __future__ import annotations
+
+from struct import Struct
+from typing import Any
+
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.protocol import State
+
+from ..http.sockets import MANY_FRAMES
+
+_LINGER_SECONDS = 10
+_FINAL_TEXT = 0x81
+_SHORT, _MEDIUM, _LONG = Struct("!BB").pack, Struct("!BBH").pack, Struct("!BBQ").pack
+
+
+def _frame(text: bytes) -> bytes:
+    """A server's text frame, by section 5.2 of RFC 6455. No extension is negotiated."""
+    if (size := len(text)) < 126:
+        return _SHORT(_FINAL_TEXT, size) + text
+    return (
+        _MEDIUM(_FINAL_TEXT, 126, size) if size < 2**16 else _LONG(_FINAL_TEXT, 127, size)
+    ) + text
+
+
+class SocketProtocol(WebSocketsSansIOProtocol):
+    async def run_asgi(self) -> None:
+        self.scope["extensions"][MANY_FRAMES] = {}
+        await super().run_asgi()
+        # Closing waits for what is unsent, which a client that has stopped reading never takes.
+        self.loop.call_later(_LINGER_SECONDS, self.transport.abort)
+
+    async def send(self, message: Any) -> None:
+        """A write for each delta would cost several times what making the delta does."""
+        if message["type"] != MANY_FRAMES:
+            return await super().send(message)
+        await self.writable.wait()
+        if self.conn.state is not State.OPEN or self.transport.is_closing():
+            raise ConnectionError("The socket has closed.")
+        self.transport.write(b"".join(map(_frame, message["texts"])))
+
+    def handle_ping(self) -> None:
+        if self.writable.is_set():
+            super().handle_ping()
+        else:  # the pongs of a client that pings and does not read would pile up here
+            self.transport.abort()

@@ -1,0 +1,121 @@
+"""Messages for a response that is still running.
+
+    steer ──▶ queued with the response ──▶ it ends ──┬─▶ a successor begins with them, by itself
+                                                     └─▶ it waits for a tool's output or an answer
+
+Whichever request continues the response begins with its queue (targets.py), so the messages are
+never lost, and never answer a once-only request. An agent ends its response at its next round to
+make way for them (turn.py). Any other workflow runs on to its end.
+
+Whoever queued them starts the successor. If their replica dies, an index entry has another do so.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from rejoinder.engine.host import Refusal
+
+from ..errors import ApiError
+from ..ledger import ids, indexes
+from ..ledger.ids import Id
+from ..ledger.items import Item, OutputItem
+from ..ledger.records import Response
+from ..ledger.steering import Queue, remove_entries, replace_queue
+from ..stores import StoreUnavailable
+from . import follow, refusals
+from .admission import Ticket, admit
+from .replica import Replica, log
+from .request import Cause, Steered, TurnRequest
+
+MOST_STEERS = 16
+_MOST_TRIES = 100
+
+
+async def steer(replica: Replica, response: Response, items: list[Item]) -> str:
+    """Queue messages for a running response, and return the id of this submission."""
+    if not response.store or response.in_conversation or response.from_outside:
+        raise ApiError(
+            "steering_not_supported",
+            "Only a stored response that its own chat began, outside any conversation object, can "
+            "be steered. Send the message once this one has ended.",
+        )
+    id, limit = f"steer_{ids.mint()}", replica.settings.max_body_bytes
+    for _ in range(_MOST_TRIES):
+        link = await replica.ledger.link(response.tenant, response.id)
+        if link is None or not link.response.running:
+            raise has_ended(link.response.status if link else "deleted")
+        queue = Queue(link.steering)
+        if len(queue.entries) >= MOST_STEERS or len(new := queue.with_entry(id, items)) > limit:
+            message = f"A response takes {MOST_STEERS} steers, of {limit:,} bytes in all."
+            raise ApiError("too_many_pending_steers", message)
+        if await replace_queue(replica.store, replica.settings, response, queue, new):
+            return id
+    raise refusals.keeps_changing()
+
+
+def has_ended(status: str) -> ApiError:
+    code = "response_already_completed" if status == "completed" else "response_not_active"
+    return ApiError(code, f"This response is {status}. Send the message as the next turn.")
+
+
+async def take_back(replica: Replica, response: Response, steers: list[str]) -> None:
+    """Remove submissions that are being returned to their client, which may send them anew."""
+    if (link := await replica.ledger.link(response.tenant, response.id)) is not None:
+        await remove_entries(replica.store, response, Queue(link.steering), steers)
+
+
+def required_calls(response: Response) -> list[OutputItem]:
+    """The calls that its client must answer first. A handoff's turn takes any message."""
+    shown = ((i, response.request(i.get("call_id") or i.get("id", ""))) for i in response.output)
+    return [
+        item
+        for item, request in shown
+        if request and (request.is_client_tool or not (request.repeatable and request.takes_text))
+    ]
+
+
+async def successor(replica: Replica, tenant: str, id: Id, *, stream: bool) -> Ticket | None:
+    """The response that takes up an ended one's queue, begun here unless another has done so."""
+    while True:
+        link = await replica.ledger.link(tenant, id)
+        if link is None or link.steering is None:
+            return None
+        ended = link.response
+        if ended.broken or ended.deleted or required_calls(ended):
+            return None
+        if link.successor is not None:
+            made = None if link.successor.outside else await replica.ledger.next(link)
+            return Ticket(made.response) if made else None
+        request = TurnRequest(Cause.CHAT, ended.audience, Steered(id), ended.model)
+        request.options, request.manner = ended.options, ended.manner
+        request.stream, request.background = stream, not stream
+        try:
+            return await admit(replica, request)
+        except ApiError as error:
+            if error.code != "already_continued":
+                raise
+
+
+async def see_through(replica: Replica, response: Response) -> None:
+    """Begin the successor as soon as the response ends. What fails here is left to the sweeper."""
+    with suppress(follow.ReplicaLeaving, StoreUnavailable):
+        await follow.ended(replica, response.tenant, response.id)
+        if await attend(replica, response.tenant, response.id):
+            replica.janitor.discard([indexes.steering(response, 0)])
+
+
+async def attend(replica: Replica, tenant: str, id: Id) -> bool:
+    """Begin a response's successor if that is due. False if there may be more to do later."""
+    if await replica.ledger.is_running(tenant, id):
+        return False
+    try:
+        await successor(replica, tenant, id, stream=False)
+    except (ApiError, Refusal) as error:
+        if isinstance(error, ApiError) and error.status in (429, 503):
+            return False
+        about = {"response_id": id.response, "tenant": tenant}
+        log.warning(
+            "Steering waits for the next request, as it was refused: %s", error, extra=about
+        )
+    return True

@@ -1,0 +1,79 @@
+"""AG-UI.
+
+A request is shown as a call of `request_info`, and as an interrupt that is bound to that call. When
+it is answered, the run begins with the call's result. So the client's messages hold all that a
+Responses client's would, and the same rules find its place.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from starlette.responses import Response as Reply
+
+from ...errors import ApiError, unknown_call
+from ...http.endpoint import Handler, RequestContext
+from ...http.replies import begin_turn, serve_turn
+from ...ledger.records import Response
+from ...turns import follow
+from ...turns.draft import empty_response
+from ...turns.receipts import as_seen_by
+from ...turns.request import Cause, TurnRequest, Withdrawing
+from .events import WIRE, Envelope, as_one_run, run_error
+from .parse import RunInput, parse_run
+
+__all__ = ["ROUTES", "WIRE"]
+
+_OF_A_RESUME = ("invalid_answer", "unknown_call_id", "already_continued")
+"""The protocol reports these as a run's error. What is wrong with the request itself is HTTP's."""
+
+
+async def run(context: RequestContext) -> Reply:
+    caller, settings = context.caller, context.replica.settings
+    parse = partial(parse_run, agent=context.path("agent"), caller=caller, settings=settings)
+    given = await context.parsed(parse)
+    try:
+        return await _serve(context, given)
+    except ApiError as error:
+        if error.code not in _OF_A_RESUME:
+            raise
+        return _whole(Envelope(given.thread, given.run).around(run_error(error)))
+
+
+async def _serve(context: RequestContext, given: RunInput) -> Reply:
+    """Each withdrawal is a turn of its own. Answers go first, as a withdrawal may end their run."""
+    envelope, ended = Envelope(given.thread, given.run, given.answers), []
+    still_open = [id for id in given.cancelled if await _is_open(context, id)]
+    if given.cancelled and given.answers:
+        ended.append(await _run_through(context, given.request))
+    for call_id in still_open:
+        if await _is_open(context, call_id):
+            request = TurnRequest(Cause.WITHDRAWAL, context.caller, Withdrawing(call_id))
+            ended.append(await _run_through(context, request))
+    if not given.cancelled or (given.has_message and not given.answers):
+        return await serve_turn(context, given.request, None, envelope.dress)
+    nothing = empty_response(given.request, context.replica.store.now())
+    return _whole(envelope.around(as_one_run(ended or [nothing])))
+
+
+async def _is_open(context: RequestContext, call_id: str) -> bool:
+    """A client must be able to cancel an interrupt that has lapsed, or it could never go on."""
+    ledger, caller = context.replica.ledger, context.caller
+    link = await ledger.of_call(caller.tenant, call_id)
+    if link is None or not link.response.visible_to(caller):
+        raise unknown_call(call_id, "resume")
+    return await ledger.open_request(caller.tenant, call_id) is not None
+
+
+async def _run_through(context: RequestContext, request: TurnRequest) -> Response:
+    request.stream = False
+    ticket = await begin_turn(context, request)
+    response = await follow.result(context.replica, ticket.response, ticket.turn)
+    return as_seen_by(context.replica, context.caller, response)
+
+
+def _whole(events: bytes) -> Reply:
+    return Reply(events, media_type="text/event-stream")
+
+
+ROUTES: list[tuple[str, str, Handler]] = [("POST", "/ag-ui/{agent}", run)]

@@ -1,0 +1,42 @@
+"""/responses/compact"""
+
+from __future__ import annotations
+
+from functools import partial
+
+from starlette.responses import Response as Reply
+
+from rejoinder.engine import Caller, Usage
+
+from ...http.endpoint import RequestContext, json_reply
+from ...http.fields import identifier
+from ...ledger.items import message_item
+from ...settings import Settings
+from ...turns import compacting
+from ...turns.request import TurnRequest
+from .items import pack
+from .parse import parse_body, turn_request
+from .render import render_usage
+
+
+async def compact(context: RequestContext) -> Reply:
+    parse = partial(_parse, caller=context.caller, settings=context.replica.settings)
+    response, messages = await compacting.compact(context.replica, await context.parsed(parse))
+    content = pack([message_item(message.role, list(message.content)) for message in messages])
+    item = {"type": "compaction", "id": f"cmp_{response.id.own}", "encrypted_content": content}
+    return json_reply(
+        {
+            "id": response.id.response,
+            "object": "response.compaction",
+            "created_at": response.created_at,
+            "output": [item],
+            "usage": render_usage(response.total_usage() or Usage()),
+        }
+    )
+
+
+def _parse(body: bytes, caller: Caller, settings: Settings) -> TurnRequest:
+    raw = parse_body(body, settings)
+    identifier(raw.get("model"), "model")
+    wanted = {name: raw.get(name) for name in ("model", "input", "previous_response_id")}
+    return turn_request(wanted, caller, settings)

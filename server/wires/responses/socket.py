@@ -1,0 +1,244 @@
+"""WebSocket mode.
+
+Each `response.create` runs in a task of its own, in the order of its lane (`stream_id`), so that
+the socket goes on reading meanwhile and a response can be steered. A turn's log is the same as over
+HTTP, and each event of it goes out as one frame.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+
+from orjson import dumps
+
+from rejoinder.engine.host import dumps as dumps_any
+
+from ...errors import ApiError, quote
+from ...http.endpoint import RequestContext, as_api_error, off_the_loop
+from ...http.fields import boolean, choice, identifier, optional, unsupported
+from ...http.replies import begin_turn
+from ...http.sockets import Socket
+from ...ledger.items import Json
+from ...ledger.records import Response
+from ...turns import follow, responses, steering
+from ...turns.admission import Ticket
+from ...turns.draft import empty_response
+from ...turns.receipts import events_for
+from ..sse import DONE
+from . import steer
+from .events import WIRE
+from .parse import parse_body, turn_request
+from .unstored import Unstored
+
+MOST_OPEN = 16
+"""Requests that run or wait their turn on one socket."""
+
+_ERROR = b'{"type":"error"'
+_STEER_CODES = {"invalid_request": "invalid_input", "not_found": "response_not_found"}
+
+
+@dataclass(slots=True)
+class _Running:
+    """A response that the socket is following."""
+
+    response: Response
+    lane: str | None
+    steers: list[Json] = field(default_factory=list)
+
+
+async def serve(socket: Socket) -> None:
+    await _Session(socket).run()
+
+
+class _Session:
+    def __init__(self, socket: Socket) -> None:
+        self._socket, self._replica = socket, socket.replica
+        self._settings = socket.replica.settings
+        self._unstored = Unstored(self._settings)
+        self._lanes: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._open: dict[asyncio.Task[None], tuple[str | None, int]] = {}
+        """The lane and the size of each request that has not ended."""
+        self._running: dict[str, _Running] = {}
+        self._steering = asyncio.Lock()
+        """Held while a steer is being queued, so that the end of its response cannot miss it."""
+
+    async def run(self) -> None:
+        try:
+            while (message := await self._socket.receive()) is not None:
+                await self._take(message)
+        finally:
+            for task in self._open:
+                task.cancel()
+            await asyncio.gather(*self._open, return_exceptions=True)
+
+    async def _take(self, message: bytes) -> None:
+        lane, size = None, len(message)
+        with ExitStack() as held:
+            try:
+                context = await self._socket.take_on(message, held)
+                raw = await off_the_loop(size, parse_body, message, self._settings)
+                lane = optional(_lane, raw.get("stream_id"), "stream_id")
+                kinds = ("response.create", "response.steer")
+                if choice(raw.get("type"), "type", kinds) == "response.steer":
+                    async with self._steering:
+                        return await self._steer(context, raw, size)
+                self._check_room(size)
+            except Exception as error:
+                return await self._refuse(error, lane)
+            task = asyncio.create_task(self._create(context, raw, size, lane))
+            self._open[task] = lane, size
+            task.add_done_callback(partial(self._closed, held.pop_all()))
+
+    def _check_room(self, size: int) -> None:
+        limit, held = self._settings.max_body_bytes, sum(size for _, size in self._open.values())
+        if len(self._open) >= MOST_OPEN or held + size > limit:
+            raise ApiError(
+                "rate_limit_exceeded",
+                f"A socket may have {MOST_OPEN} requests open, of {limit:,} bytes in all. "
+                "Wait for one to end.",
+            )
+
+    def _closed(self, held: ExitStack, task: asyncio.Task[None]) -> None:
+        held.close()
+        lane, _ = self._open.pop(task)
+        if all(lane != other for other, _ in self._open.values()):
+            self._lanes.pop(lane, None)
+
+    # response.create
+
+    async def _create(
+        self, context: RequestContext, raw: Json, size: int, lane: str | None
+    ) -> None:
+        async with self._lanes[lane]:
+            try:
+                await self._run_turn(context, raw, size, lane)
+            except Exception as error:
+                self._unstored.forget(raw.get("previous_response_id"))
+                await self._refuse(error, lane)
+
+    async def _run_turn(
+        self, context: RequestContext, raw: Json, size: int, lane: str | None
+    ) -> None:
+        if raw.get("background"):
+            raise unsupported("background", "background responses on a socket", "Leave it out.")
+        request = await off_the_loop(size, turn_request, raw, context.caller, self._settings)
+        request.stream = True
+        size += self._unstored.resolve(request)
+        if optional(boolean, raw.get("generate"), "generate") is False:
+            ticket: Ticket | None = Ticket(empty_response(request, self._replica.store.now()))
+        else:
+            ticket = await begin_turn(context, request)
+        while ticket is not None:
+            running = self._running[id := ticket.response.id.response] = _Running(
+                ticket.response, lane
+            )
+            try:
+                ended, last = await self._relay(context, ticket, lane)
+                if ended.broken:
+                    self._unstored.forget(raw.get("previous_response_id"))
+                elif not ended.store:
+                    self._unstored.keep(request, ended, size)
+                await self._send(last, lane)
+            finally:
+                async with self._steering:
+                    self._running.pop(id, None)
+            ticket = await self._after_steering(ended, running)
+
+    async def _relay(
+        self, context: RequestContext, ticket: Ticket, lane: str | None
+    ) -> tuple[Response, list[bytes]]:
+        """Send all but the last events, on which the client may act. Returns those."""
+        replica, response, turn = self._replica, ticket.response, ticket.turn
+        try:
+            async for batch, _ in events_for(replica, context.caller, response, turn, WIRE):
+                events = [e.partition(b"\ndata: ")[2] for e in bytes(batch).split(b"\n\n")[:-1]]
+                if batch.endswith(DONE):
+                    events = [_with_status(event) for event in events[:-1]]
+                    break
+                await self._send(events, lane)
+        except asyncio.CancelledError:
+            if turn and self._settings.cancel_on_disconnect and response.visible_to(context.caller):
+                turn.cancel()
+            raise
+        return await follow.result(replica, response, turn), events
+
+    # response.steer
+
+    async def _steer(self, context: RequestContext, raw: Json, size: int) -> None:
+        given = identifier(raw.get("previous_response_id"), "previous_response_id")
+        submission = {"previous_response_id": given, "input": raw.get("input", "")}
+        running = self._running.get(given)
+        try:
+            items = await off_the_loop(size, steer.parse_input, raw.get("input"), self._settings)
+            if running is None or not running.response.visible_to(context.caller):
+                raise await self._not_running(context, given)
+            submission["id"] = id = await steering.steer(self._replica, running.response, items)
+            running.steers.append(submission)
+            event = steer.accepted(id, given)
+        except ApiError as error:
+            is_input = (error.param or "").startswith("input")
+            code = "invalid_input" if is_input else _STEER_CODES.get(error.code, error.code)
+            event = steer.failed(submission, code, error.message)
+        await self._send([dumps_any(event)], running.lane if running else None)
+
+    async def _not_running(self, context: RequestContext, given: str) -> ApiError:
+        if given in self._unstored:
+            return steering.has_ended("completed")
+        response = (await responses.find(self._replica, context.caller, given)).response
+        if not response.running:
+            return steering.has_ended(response.status)
+        message = f"Response {quote(given)} runs on another connection. Steer it over HTTP."
+        return ApiError("not_found", message)
+
+    async def _after_steering(self, ended: Response, running: _Running) -> Ticket | None:
+        """The successor to follow next, if there is one. Else say what became of each steer."""
+        if not running.steers and not ended.steered:
+            return None
+        code, why = "response_not_active", "The response failed or was cancelled."
+        try:
+            if ticket := await steering.successor(
+                self._replica, ended.tenant, ended.id, stream=True
+            ):
+                return ticket
+            lost = ended.broken
+        except Exception as error:
+            lost, code, why = True, "successor_creation_failed", as_api_error(error).message
+            ids = [each["id"] for each in running.steers]
+            await steering.take_back(self._replica, ended, ids)
+        events = [
+            steer.failed(each, code, why) if lost else steer.pending(each["id"], ended)
+            for each in running.steers
+        ]
+        await self._send([dumps_any(event) for event in events], running.lane)
+        return None
+
+    # Sending.
+
+    async def _refuse(self, error: Exception, lane: str | None) -> None:
+        refusal = as_api_error(error)
+        event = b'%b,"status":%d,%b' % (_ERROR, refusal.status, refusal.body()[1:])
+        await self._send([event], lane)
+
+    async def _send(self, events: Sequence[bytes], lane: str | None) -> None:
+        if lane is not None:
+            ending = b',"stream_id":%b}' % dumps(lane)
+            events = [event[:-1] + ending for event in events]
+        await self._socket.send(events)
+
+
+def _lane(value: object, param: str) -> str:
+    if len(lane := identifier(value, param)) > 256:
+        raise ApiError("invalid_request", f"'{param}' is longer than 256 characters.", param=param)
+    return lane
+
+
+def _with_status(event: bytes) -> bytes:
+    """On a socket every error has a status, that of a failed run too."""
+    return (
+        b'%b,"status":500%b' % (_ERROR, event[len(_ERROR) :]) if event.startswith(_ERROR) else event
+    )
