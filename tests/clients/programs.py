@@ -24,23 +24,31 @@ _NO_TELEMETRY = {
 }
 
 
+def fenced(port):
+    """The environment of a client that reports to nobody, and can reach only `port` on loopback."""
+    env = {k: v for k, v in clean_environment().items() if not k.lower().endswith("_proxy")}
+    return (
+        env
+        | _NO_TELEMETRY
+        | {
+            "FENCE_PORT": str(port),
+            "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1",
+            "PYTHONPATH": str(HERE / "fence"),
+        }
+    )
+
+
 def launch(runtime, source, port, **streams):
     """Start source code with the packages of `runtime`. It can reach only `port` on loopback."""
     folder = TOOLS / runtime
     assert (folder / "installed").exists(), f"{folder} is not set up; run `make test-clients`."
-    if runtime == "python":
+    if not runtime.startswith("npm"):
         command = [folder / "bin" / "python", "-c", source]
     else:
         fence = HERE / "fence" / "fence.cjs"
         command = [require_program("node"), "-r", fence, "--input-type=module", "--eval", source]
-    env = {k: v for k, v in clean_environment().items() if not k.lower().endswith("_proxy")}
-    env |= _NO_TELEMETRY | {
-        "FENCE_PORT": str(port),
-        "OPENAI_BASE_URL": f"http://127.0.0.1:{port}/v1",
-        "PYTHONPATH": str(HERE / "fence"),
-    }
     return subprocess.Popen(
-        command, cwd=folder, env=env, encoding="utf-8", stdout=subprocess.PIPE, **streams
+        command, cwd=folder, env=fenced(port), encoding="utf-8", stdout=subprocess.PIPE, **streams
     )
 
 
@@ -66,8 +74,8 @@ class Chat:
 class Driver:
     """One of the programs in drivers/, which holds a chat for each line of JSON that it reads."""
 
-    def __init__(self, runtime, port):
-        name = "python_clients.py" if runtime == "python" else "npm_clients.mjs"
+    def __init__(self, runtime, port, name=None):
+        name = name or ("python_clients.py" if runtime == "python" else "npm_clients.mjs")
         source = (HERE / "drivers" / name).read_text()
         self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._program = launch(runtime, source, port, stdin=subprocess.PIPE, stderr=self._log)

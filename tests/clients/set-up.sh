@@ -6,15 +6,17 @@ set -eu
 here=tests/clients
 tools=.tools/clients
 
-if ! cmp -s $here/requirements.txt $tools/python/installed; then
-    echo "Installing the Python clients into $tools/python"
-    "$1" -m venv --clear $tools/python
-    $tools/python/bin/python -m pip install --quiet --disable-pip-version-check \
-        --requirement $here/requirements.txt
-    cp $here/requirements.txt $tools/python/installed
-fi
+for pair in python:requirements.txt programs:programs.txt; do
+    set=${pair%:*} pins=$here/${pair#*:}
+    cmp -s $pins $tools/$set/installed && continue
+    echo "Installing the Python clients into $tools/$set"
+    "$1" -m venv --clear $tools/$set
+    $tools/$set/bin/python -m pip install --quiet --disable-pip-version-check \
+        --no-deps --no-compile --requirement $pins
+    cp $pins $tools/$set/installed
+done
 
-for set in npm-latest npm-previous; do
+for set in npm-latest npm-previous npm-programs; do
     cmp -s $here/$set/package.json $tools/$set/installed && continue
     command -v npm >/dev/null || {
         echo "The npm clients need Node.js 20 or later, with npm, on PATH." >&2
