@@ -8,7 +8,18 @@ from typing import Any
 
 import uvloop
 
-from . import agent_path, growth, hosting, limits, nodes, operating, streams, summaries, throughput
+from . import (
+    agent_path,
+    growth,
+    hosting,
+    limits,
+    nodes,
+    operating,
+    streams,
+    summaries,
+    throughput,
+    wires,
+)
 
 BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "peer": throughput.peer,
@@ -22,6 +33,7 @@ BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "steps": growth.steps,
     "paused": growth.paused,
     "streams": streams.open_streams,
+    "wires": wires.wires,
     "agent": agent_path.agent,
     "crowd": agent_path.crowd,
     "overload": agent_path.overload,
