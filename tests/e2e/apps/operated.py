@@ -39,6 +39,11 @@ async def review(ctx: Context, text: str) -> str:
 
 
 @workflow
+async def expecting(ctx: Context, text: str) -> str:
+    return f"{text}: {await ctx.wait_for('arrived', str, key=text, timeout=3600)}"
+
+
+@workflow
 async def careless(ctx: Context, text: str) -> str:
     raise ValueError(f"no good: {text}")
 
@@ -63,6 +68,6 @@ def clerk(prompt):
 
 
 agents = [
-    *(payout, notes, review, careless, spend),
+    *(payout, notes, review, expecting, careless, spend),
     Agent("clerk", ScriptedModel(clerk), instructions="Be brief.", tools=[look_up]),
 ]

@@ -44,7 +44,10 @@ def test_on_a_cluster_the_lists_work_and_are_rebuilt(tmp_path):
         site.url, job = cluster.url, site.job()
         site.start(encryption_keys=OLD)
         ann, backend = site.caller("shop", "ann"), site.caller("shop")
-        manager, store = site.caller("shop", "max", "manager"), {"store": site.url, "encryption_keys": OLD}
+        manager, store = (
+            site.caller("shop", "max", "manager"),
+            {"store": site.url, "encryption_keys": OLD},
+        )
         asked = [ann.create("payout", f"{job.name} {n}") for n in range(9)]
         with job.broken():
             failed = [manager.create(None, [output(ref(each), "yes")]) for each in asked[:4]]
@@ -65,4 +68,4 @@ def test_on_a_cluster_the_lists_work_and_are_rebuilt(tmp_path):
         assert backend.http.post(at(failed[0], "/resume")).json()["status"] == "completed"
         assert sizes() == [9, 3, 5, 4]
         run("erase-user", "shop", "ann", "--yes", **store)
-        assert not [key for node in cluster.masters for key in node.client.keys()]
+        assert [node.client.dbsize() for node in cluster.masters] == [0, 0, 0]

@@ -27,10 +27,19 @@ def leave_words(api, word):
     made = api.http.post("/conversations", json={"items": [user(word)], "metadata": {"a": word}})
     api.create("clerk", word, conversation=made.json()["id"], stream=True, key=word)
     api.create("careless", word, instructions=word)
+    api.create("expecting", word)
+    for headers in ({}, {"x-rejoinder-chat": word}):
+        body = {"model": "clerk", "messages": [user(word)]}
+        assert api.http.post("/chat/completions", json=body, headers=headers).is_success
     first = api.create("clerk", word)
     for _ in range(2):
         api.go_on(first, word)
     return api.create("notes", f"{word} {'x' * 3000}", stream=True)
+
+
+def post_event(site, key):
+    event = {"name": "arrived", "key": key, "data": "anns-words"}
+    return site.caller("shop").http.post("/events", json=event)
 
 
 def stop(site):
@@ -51,7 +60,7 @@ def test_after_erasing_a_user_none_of_their_words_are_stored(own_site):
     assert "Aborted" in run("erase-user", "shop", "ann", status=1, store=site.url)
     done = run("erase-user", "shop", "ann", "--yes", "--json", store=site.url)
 
-    assert done == {"conversations": 4, "answers": 1, "unreadable": []}
+    assert done == {"conversations": 7, "answers": 1, "unreadable": []}
     assert b"anns-words" not in in_the_clear(site)
     assert not [row for row in site.stored("shop") if re.search(rb'user/ann|"listed".*"ann"', row)]
     site.start()
@@ -92,6 +101,7 @@ def test_a_mistyped_store_is_not_reported_as_erased(tmp_path):
 def test_with_keys_no_content_is_in_the_clear_and_without_them_it_is_left_alone(own_site):
     site = own_site.start(encryption_keys=OLD, trace_content=True)
     paused = leave_words(site.caller("shop", "ann"), "anns-words")
+    assert post_event(site, "later").is_success
     stop(site)
     assert not re.search(rb"anns-words|RJ1:|RZ1:|RE1:|k:\w{24}:\w{16}", dump(site))
 
@@ -106,7 +116,11 @@ def test_with_keys_no_content_is_in_the_clear_and_without_them_it_is_left_alone(
     assert [row for row in site.stored() if b"RK1:" in row] == before
 
     ann = site.start(encryption_keys=f"{NEW},{OLD}").caller("shop", "ann")
-    assert len(ann.get("/conversations")["data"]) == 4
+    assert len(ann.get("/conversations")["data"]) == 7
+    assert text(ann.create("expecting", "later")) == "later: anns-words"
+    assert post_event(site, "anns-words").is_success
+    backend = site.caller("shop")
+    wait_until(lambda: not backend.get("/responses", agent="expecting")["data"], "it to wake")
     assert "anns-words" in ann.replay(paused, starting_after=1).text
     assert text(ann.go_on(paused, answers(paused, "yes"))).startswith("anns-words")
 
