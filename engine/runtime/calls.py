@@ -224,4 +224,4 @@ def first_failure(strand: Strand, fork: Fork, failures: list[Exception]) -> Exce
     # A withdrawal or a refusal ends a turn for good, so it must not hide a real failure.
     first = min(failures, key=lambda error: isinstance(error, RequestWithdrawn | Decline))
     others = [partial(undo_failure, error, strand) for error in failures if error is not first]
-    return blame(first, strand, *others, *[wait.drop() for wait in fork.waits])
+    return blame(first, strand, *others, *[wait.drop() for wait in fork.take_waits()])

@@ -21,7 +21,7 @@ from ..values.waits import Winner
 from .blame import blame, undo_failure
 from .calls import close_unstarted
 from .frames import Scope, begin
-from .scheduler import Fork, RaceState, Strand
+from .scheduler import Fork, RaceState, Strand, Wait
 from .waits import OpenWait
 
 
@@ -48,7 +48,9 @@ class Race:
         except BaseException:
             close_unstarted(self.branches)
             raise
-        entry = self.entry or self._decide()
+        finally:
+            waits, self.state.waits = self.state.waits, []  # each refers back to the state
+        entry = self.entry or self._decide(waits)
         index = entry.record["winner"]
         if index in self.returned:
             return Winner(index, self.returned[index])
@@ -77,9 +79,9 @@ class Race:
             await strand.pass_gate()  # who wins is not recorded, so a replay may not decide it
             self.state.close()
 
-    def _decide(self) -> Entry:
+    def _decide(self, waits: list[Wait]) -> Entry:
         winner = min(self.returned.keys() | self.raised.keys())
-        lost = [w for w in self.state.waits if isinstance(w, OpenWait) and is_open(w.entry.record)]
+        lost = [w for w in waits if isinstance(w, OpenWait) and is_open(w.entry.record)]
         for wait in lost:
             wait.drop()
             if winner in self.returned:  # after a failure, a resume may bring them back

@@ -202,6 +202,11 @@ class Fork:
         """The waits on which its jobs are parked."""
         return [wait for waits in self._parked.values() for wait in waits]
 
+    def take_waits(self) -> list[Wait]:
+        """Those that a failure has left behind."""
+        waits, self._parked = self.waits, {}
+        return waits
+
     @property
     def cut_off(self) -> bool:
         """It lies within a race that is closed."""
@@ -220,6 +225,8 @@ class Fork:
             await self._waiter.wait(self._settled)
         finally:
             await self.close()
+            if not self.failures:
+                self._parked = {}  # each refers back to this fork
 
     async def close(self) -> None:
         begun = []

@@ -25,11 +25,13 @@ class DueScanner:
         self._replica, self._store = replica, replica.store
         self._handlers, self._queue = handlers, queue
 
-    async def scan(self, now: float, until: float) -> None:
+    async def scan(self, now: float, until: float, *, events: bool) -> None:
+        """No wake-up waits for the index of `events`, so that need not be read each time."""
         replica = self._replica
         replica.declined = {member: at for member, at in replica.declined.items() if at > now}
         names = [of(agent.name) for agent in replica.catalog for of in (fields.due, fields.wake)]
-        names += [fields.EVENTS, *([fields.WEBHOOKS] if replica.settings.webhook_url else ())]
+        names += [fields.EVENTS] if events else ()
+        names += [fields.WEBHOOKS] if replica.settings.webhook_url else ()
         random.shuffle(names)  # so that no agent's queue starves another's
         unseen = await asyncio.gather(*(self._scan(index, now, until) for index in names))
         replica.metrics.queue_depth(len(self._queue.left) + sum(unseen))

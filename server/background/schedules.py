@@ -6,6 +6,7 @@ idempotency key, and so get one response. Only then is the firing noted, so a cr
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -24,8 +25,6 @@ from ..turns.request import ByHistory, Cause, TurnRequest
 from .schedule import Schedule
 
 _TRY_AGAIN_SECONDS = 2
-_REMEMBERED_SECONDS = 366 * 86400
-"""How long the servers may be down past a firing that is still made up."""
 
 
 def checked(schedules: Iterable[Schedule], catalog: Catalog, access: Access) -> list[Schedule]:
@@ -75,7 +74,8 @@ class Schedules:
         if due is not None:
             if last is not None:
                 await self._fire(schedule, due)
-            await firings.advance(due, min(following, now + 1e10) + _REMEMBERED_SECONDS)
+            needed_at = following if math.isfinite(following) else now
+            await firings.advance(due, needed_at + replica.settings.retention_seconds)
         return following
 
     async def _fire(self, schedule: Schedule, time: float) -> None:
@@ -85,7 +85,7 @@ class Schedules:
             ByHistory(),
             schedule.workflow.name,
             [message_item("user", [Text(schedule._text)])],
-            {"metadata": {"schedule": schedule.name}},
+            {"metadata": {"schedule": schedule.name, "scheduled_at": f"{time:.3f}"}},
             background=True,
             idempotency_key=f"schedule\n{schedule.name}\n{time!r}",  # no header holds a line break
         )

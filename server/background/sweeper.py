@@ -79,7 +79,7 @@ class Sweeper:
             self._schedules.attend(now)
             # A process that has just opened a store of its own need wait for nobody's lease.
             ahead = replica.settings.lease_seconds if number == 0 and not store.shared else 0
-            await self._due.scan(now, now + ahead)
+            await self._due.scan(now, now + ahead, events=number % _EXPIRE_EVERY == 0)
         if number % _EXPIRE_EVERY == 0:
             await self._expiry.sweep(now)
             await store.sweep()

@@ -25,6 +25,7 @@ async def close(scene):
     parts = [calm, list_inboxes, approve_again, pass_deadlines, ask_for_news, empty_inboxes]
     if dice.random() < 0.2:
         parts[2:2] = [read_lists, resume_the_listed]
+    parts.insert(-1, end_waits)
     if dice.random() < 0.2:  # what still waits is left to expire
         parts.remove(empty_inboxes)
     for part in [*parts, finish_erasures, read_back, expire]:
@@ -188,6 +189,22 @@ async def empty_inboxes(scene, clients):
                     continue
             await client.call("DELETE", f"/requests/{call_id}", who=who)
             await _turns_ended(scene)
+
+
+async def end_waits(scene, clients):
+    """Every timer and timeout comes, and then a new run takes the events that are kept."""
+    if scene.history.has_services:
+        await _quiet_after(scene, 20)
+    for _ in range(5):
+        if _effects(scene, "waits").keys() - _effects(scene, "woke").keys():
+            await _quiet_after(scene, LATER + 1)
+    for client in {client.chat.owner.tenant: client for client in clients}.values():
+        owner, taken = client.chat.owner, [e["outcome"] for e in _effects(scene, "woke").values()]
+        posts = (e for e in scene.history.exchanges if e.path == "/events" and e.ok)
+        if any(e.who.tenant == owner.tenant and e.body["data"] not in taken for e in posts):
+            scene.world.now += 3601  # an offer that nobody took is kept again within this
+            await asyncio.sleep(_EXPIRY_SWEEPS * _SWEEP_SECONDS)
+            await client.post(_plain(owner, {"model": "desk", "input": [client.message("drain")]}))
 
 
 async def finish_erasures(scene, clients):

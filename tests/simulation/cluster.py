@@ -25,7 +25,8 @@ class Cluster:
         """The chance that a message is held up for long."""
 
     def start_replica(self):
-        self.replicas.append(Replica(self, "ABCDEFGH"[self.starts], seams.apps[self.starts]))
+        app = seams.apps[self.scene.history.has_services][self.starts]
+        self.replicas.append(Replica(self, "ABCDEFGH"[self.starts], app))
         self.starts += 1
 
     def latency(self):

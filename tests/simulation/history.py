@@ -5,6 +5,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+EPOCH = 1_800_000_000
+
 
 class Person(NamedTuple):
     tenant: str
@@ -27,7 +29,15 @@ class Person(NamedTuple):
 CUSTOMERS = [Person("shop", "ann"), Person("mill", "ann"), Person("shop", "bob")]
 MANAGERS = [Person(t, user, "manager") for t in ("shop", "mill") for user in ("max", "meg")]
 OPERATORS = [Person(tenant, "olga", "operator") for tenant in ("shop", "mill")]
-PEOPLE = CUSTOMERS + MANAGERS + OPERATORS
+BANKS = [Person(tenant, "bank", "events") for tenant in ("shop", "mill")]
+PEOPLE = CUSTOMERS + MANAGERS + OPERATORS + BANKS
+
+LAST_FIRING = 1.5
+"""A schedule fires every half second until this time."""
+
+
+def bank_of(person):
+    return next(bank for bank in BANKS if bank.tenant == person.tenant)
 
 
 def operator_of(person):
@@ -112,6 +122,8 @@ class Snapshot(NamedTuple):
 class History:
     owners: list[Person]
     """Whose each chat is."""
+    has_services: bool = False
+    """Its replicas have a schedule, and send webhooks."""
     exchanges: list[Exchange] = field(default_factory=list)
     effects: list[Effect] = field(default_factory=list)
     faults: list[Note] = field(default_factory=list)

@@ -23,7 +23,7 @@ class Scene:
         self.plan = plan
         self.world, self.ids = World(Random(plan.seed)), Random(f"ids {plan.seed}")
         self.chats = [Chat(number, *chat) for number, chat in enumerate(plan.chats)]
-        self.history = History([chat.owner for chat in self.chats])
+        self.history = History([chat.owner for chat in self.chats], plan.seed % 8 == 0)
         self.outside = Outside(self.world, self.history)
         self.cluster = Cluster(self)
         self.message_numbers = count(1)

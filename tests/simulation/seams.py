@@ -5,28 +5,34 @@
 
 import asyncio
 import gc
+import json
 import logging
+import math
 import os
 import random
 import sys
 import time
 
-from rejoinder.server import create_app
+from rejoinder import Caller
+from rejoinder.server import Schedule, create_app
+from rejoinder.server.background.webhooks import Webhooks
 from rejoinder.server.ledger.people import UserErasure
 from rejoinder.server.stores import StoreUnavailable
 
 from .agents import desk
-from .history import PEOPLE
+from .history import EPOCH, LAST_FIRING, PEOPLE
 from .store import Data, MemoryStore
-from .world import EPOCH
 
 LEASE_SECONDS = 0.6
 RETENTION_SECONDS = 30 * 86400
 MOST_STARTS = 8
 """How many replicas one history can start."""
 
-apps = []
-"""Built once: an app whose lifespan has ended starts afresh, and building one costs a history."""
+apps = {False: [], True: []}
+"""Without a schedule and webhooks, and with them.
+
+Built once: an app whose lifespan has ended starts afresh, and building one costs a history.
+"""
 _scene = None
 
 
@@ -41,7 +47,14 @@ def install():
     assert users, "The server no longer gets its store from open_store."
     for module in users:
         module.open_store = _open_store
-    apps.extend(_build_app() for _ in range(MOST_STARTS))
+    apps[False] += [_build_app() for _ in range(MOST_STARTS)]
+    services = {
+        "schedules": [_EndingSchedule(desk, every=0.5, input="tick", caller=Caller("cron"))],
+        "webhook_url": "http://127.0.0.1:9",
+        "webhook_secret": "whsec_" + "A" * 32,
+    }
+    apps[True] += [_build_app(**services) for _ in range(MOST_STARTS)]
+    Webhooks._post = _receive_webhook
 
     time.time = lambda: EPOCH + _scene.world.now
     time.monotonic = lambda: _scene.world.now
@@ -60,7 +73,25 @@ def enter(scene):
     random.seed(scene.plan.seed)
 
 
-def _build_app():
+class _EndingSchedule(Schedule):
+    """One that went on for ever would keep the store from emptying."""
+
+    def _next_after(self, time):
+        following = super()._next_after(time)
+        return following if following <= EPOCH + LAST_FIRING else math.inf
+
+
+async def _receive_webhook(sender, body, headers):
+    """Until the closing, the receiver turns some away."""
+    await asyncio.sleep(0.002)
+    if not _scene.history.notes and _scene.world.random.random() < 0.3:
+        return "its receiver said 500"
+    event = json.loads(body)
+    _scene.outside.record("webhook", event["id"], type=event["type"], data=event["data"])
+    return None
+
+
+def _build_app(**more):
     return create_app(
         [desk],
         api_keys=[f"{person.entry}:{person.key}" for person in PEOPLE],
@@ -68,6 +99,7 @@ def _build_app():
         retention_seconds=RETENTION_SECONDS,
         drain_seconds=0.05,
         console=False,
+        **more,
     )
 
 

@@ -14,7 +14,6 @@ from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 
-EPOCH = 1_800_000_000
 """The Unix time at which `World.now` is zero."""
 _LONGEST_PASS = 0.0001
 _MOST_PASSES = 200_000

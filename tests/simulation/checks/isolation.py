@@ -29,6 +29,7 @@ def nobody_sees_anothers_words(facts):
                 yield f"{who} was shown message {number}, which is someone else's."
         for asked in facts.asked.values():
             owner = facts.owner_of(asked)
-            entitled = who == owner or (who.tenant == owner.tenant and who.role == asked.to)
+            roles = (asked.to, "operator")  # an operator sees what each run waits for
+            entitled = who == owner or (who.tenant == owner.tenant and who.role in roles)
             if not entitled and asked.call_id in seen:
                 yield f"{who} was shown the request {asked.ticket}, which is not for them."
