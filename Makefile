@@ -8,7 +8,7 @@ ARGS ?=
 
 .DEFAULT_GOAL := help
 .PHONY: help demo install test test-future test-slow test-browser test-clients test-frameworks test-model
-.PHONY: chaos bench simulate lint format lock redis
+.PHONY: test-lowest chaos bench simulate lint format lock redis
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -36,6 +36,25 @@ test-clients: install redis ## Drive a server with real client packages, Python 
 
 test-frameworks: install redis $(VENV)/.frameworks ## Host agents of four other frameworks
 	$(PYTEST) -n $(JOBS) --dist loadgroup tests/frameworks $(ARGS)
+
+# Each of these leans on a dependency: real servers, Redis in three set-ups, a model, MCP and spans.
+LOWEST := tests/server/test_settings.py tests/server/test_gateway.py tests/server/test_encryption.py \
+	tests/server/test_telemetry.py tests/server/stores/test_urls.py tests/e2e/test_large_replies.py \
+	tests/server/stores/test_redis.py::test_the_urls_of_the_redis_package_lead_where_they_lead_it \
+	tests/server/stores/test_redis.py::test_a_refusal_at_the_start_names_the_cause_and_never_the_password \
+	tests/server/stores/test_failover.py::test_each_stage_of_a_slot_move_is_followed \
+	tests/server/stores/test_failover.py::test_a_deposed_master_is_left_while_it_still_takes_writes \
+	tests/orchestrations/test_transport.py tests/orchestrations/test_served.py tests/orchestrations/test_mcp.py
+
+test-lowest: redis .tools/lowest/.ready ## Run some tests with each dependency at its lower bound
+	.tools/lowest/bin/python -m pytest -n $(JOBS) $(or $(ARGS),$(LOWEST))
+
+.tools/lowest/.ready: pyproject.toml | $(VENV)/.runtime
+	@rm -rf $(@D) && $(BIN)/python -m venv --without-pip $(@D)
+	$(BIN)/python scripts/lowest.py mcp otel pydantic-ai > $(@D)/pins.txt
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-compile -r $(@D)/pins.txt -e . \
+		hypothesis jsonschema pytest pytest-asyncio pytest-timeout pytest-xdist
+	@touch $@
 
 chaos: install redis ## Run conversations under kills and freezes, and check them (ARGS=--help)
 	$(BIN)/python -m tests.chaos $(ARGS)

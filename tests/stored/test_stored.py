@@ -55,7 +55,7 @@ def opened(sample, copy, commands=(), **settings):
         url = f"sqlite:///{copy}/store.sqlite"
         if kind == "redis":
             url = stack.enter_context(RedisServer(copy, "appendonly no", env=that_day)).url
-        env = that_day | settings
+        env = that_day | settings | {"REJOINDER_ALLOW_DATA_LOSS": "true"}  # it loads a snapshot
         for command in commands:
             line = [sys.executable, "-m", "rejoinder.server", command, "--store", url]
             subprocess.run(line, env=clean_environment(env), check=True)
