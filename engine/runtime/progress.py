@@ -242,11 +242,12 @@ class Progress(MutableMapping[str, Any]):
         token = running_part.set(part)
         try:
             yield
-        except Exception:
+        except Exception as error:
+            step.observe(part.address, **{"escaped" if is_node else "error": error})
             report("failed")
             raise
         else:
-            report("finished")
+            report("failed" if part.address in step.handled_errors else "finished")
         finally:
             running_part.reset(token)
 

@@ -105,8 +105,11 @@ def trace_step(*, error: BaseException | None = None, **content: Any) -> None:
     with `trace_content`.
     """
     if (step := running_step.get()) is not None:
-        step.handled_error |= error is not None
-        step.observe(**content, **({} if error is None else {"error": error}))
+        address = (part_of(step) or step).address
+        if error is not None:
+            step.handled_errors |= {address}
+            content["error"] = error
+        step.observe(address, **content)
 
 
 def seconds(value: Seconds | None, what: str) -> float | None:
@@ -120,7 +123,8 @@ class Step:
     """One effect. Subclasses change what an attempt does and how its result is recorded."""
 
     kind = "step"
-    handled_error = False
+    handled_errors: frozenset[str] = frozenset()
+    """The addresses, its own or its parts', that `trace_step` has marked as failed."""
     _strand: Strand
     """The strand of the attempt that is under way."""
 
@@ -207,7 +211,8 @@ class Step:
         self._report("started")
         if self._given:
             self.observe(
-                arguments=["<deps>" if x is not None and x is run.deps else x for x in self._given]
+                self.address,
+                arguments=["<deps>" if x is not None and x is run.deps else x for x in self._given],
             )
         cause = None
         try:
@@ -219,12 +224,12 @@ class Step:
             if strand.closed:  # it swallowed its cancellation, so this may be half a result
                 raise Halt
             outcome = {"result": self.keep(result)}
-            self.observe(result=result)
+            self.observe(self.address, result=result)
         except Exception as error:
             if strand.over:
                 raise Halt from error
             cause = error
-            self.observe(error=error)
+            self.observe(self.address, error=error)
             self.give_up(retried=False)
             outcome = {
                 "error": record_failure(error, frame.types, run.transcript),
@@ -235,7 +240,9 @@ class Step:
                 self.give_up(retried=False)
             raise
         entry = self.scope.record(self.key, self.kind, self.name, self.print, **outcome)
-        self._report("finished" if cause is None and not self.handled_error else "failed")
+        self._report(
+            "finished" if cause is None and self.address not in self.handled_errors else "failed"
+        )
         for race in strand.fork.races:
             del race.steps[strand]
         if late := strand in run.scheduler.stragglers:
@@ -255,7 +262,7 @@ class Step:
                 spent = retry is None or failures >= retry.times or not isinstance(error, retry.on)
                 if retry is None or spent or strand.over or strand.fork.cut_off:
                     raise
-                self.observe(retried=error)
+                self.observe(self.address, retried=error)
             self.give_up(retried=True)
             delay = min(retry.delay * 2 ** min(failures, 32), retry.max_delay)
             failures += 1
@@ -327,9 +334,9 @@ class Step:
     def give_up(self, *, retried: bool) -> None:
         """An attempt has failed."""
 
-    def observe(self, **facts: Any) -> None:
+    def observe(self, address: str, /, **facts: Any) -> None:
         if self.kind == "step" and (observe := self.scope.frame.run.observe):
-            observe(self.address, facts)
+            observe(address, facts)
 
     def _report(self, phase: Phase) -> None:
         if self.kind == "step" and (emit := self.scope.frame.run.emit):

@@ -7,7 +7,7 @@ its record. So a page costs the same however much else is stored.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
@@ -147,14 +147,10 @@ async def runs(
     if not is_operator(caller):
         message = "This list is for a key with no user, or with the role operator."
         raise ApiError("not_allowed", message)
-    ledger, tenant, cursor = replica.ledger, caller.tenant, None
-    if query.after is not None:  # it may have left the list since, so its time is its record's
-        id = ids.of_response(query.after)
-        if (last := await ledger.stored_response(tenant, id) if id else None) is None:
-            raise unknown_cursor(query.after)
-        # One that has completed knows only the second in which it began. Repeat that, not skip it.
-        at = last.listed_at if lists.list_of(last) else last.created_at + query.descending
-        cursor = at, query.after
+    ledger, tenant = replica.ledger, caller.tenant
+    names = [STATUSES[status]] if status else STATUSES.values()
+    indexes = {query.index(name, tenant): name for name in names}
+    cursor = await _run_cursor(replica, tenant, indexes, query)
 
     async def look_up(name: str, entry: Hint) -> Run | None:
         id = ids.of_response(entry.member)
@@ -168,7 +164,23 @@ async def runs(
         wanted = status in (None, name) and query.matches(response.agent, response.owner)
         return Run(response, name) if wanted else None
 
-    names = [STATUSES[status]] if status else STATUSES.values()
-    indexes = {query.index(name, tenant): name for name in names}
     async for batch in read(replica, tenant, indexes, cursor, query, look_up):
         yield batch
+
+
+async def _run_cursor(
+    replica: Replica, tenant: str, indexes: Iterable[str], query: Query
+) -> paging.Cursor | None:
+    if query.after is None:
+        return None
+    if (id := ids.of_response(query.after)) is None:
+        raise unknown_cursor(query.after)
+    for index in indexes:
+        if (at := await replica.store.score(index, query.after)) is not None:
+            return at, query.after
+    # It has left the list since, as a failure does that the reader has just resumed.
+    if (last := await replica.ledger.stored_response(tenant, id)) is None:
+        raise unknown_cursor(query.after)
+    # One that has completed knows only the second in which it began. Repeat that, not skip it.
+    at = last.listed_at if lists.list_of(last) else last.created_at + query.descending
+    return at, query.after

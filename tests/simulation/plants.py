@@ -67,6 +67,13 @@ PLANTS = {
         "what_waits_is_in_the_inbox",
         "answer retry_failure both previous",
     ),
+    "a_pause_is_not_listed": Plant(
+        "ledger.writes:ending",
+        "if list_name:",
+        "if list_name == fields.FAILED:",
+        "the_lists_agree_with_the_records",
+        "send branch confirm",
+    ),
     "a_deadline_is_not_indexed": Plant(
         "ledger.writes:_list_requests",
         "indexes.request(response, request, expires)",

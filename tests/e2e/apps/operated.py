@@ -3,7 +3,7 @@
 from desk import passage, record
 
 from rejoinder import Agent, Context, Retry, workflow
-from rejoinder.engine import Usage
+from rejoinder.engine import Usage, trace_step
 from rejoinder.testing import ScriptedModel
 
 deps = {"password": "the-deps'-secret"}
@@ -57,6 +57,17 @@ async def spend(ctx: Context, tokens: int) -> str:
     return "Spent."
 
 
+@workflow
+async def staged(ctx: Context, text: str) -> None:
+    async def stages(progress):
+        with progress.step("first", "1"):
+            trace_step(error=KeyError("handled"), sent=text)
+        with progress.step("second", "2"):
+            raise OSError("not handled")
+
+    await ctx.long_step(stages)
+
+
 def look_up(order: str) -> str:
     """Find an order."""
     raise ConnectionError("the database is away")
@@ -68,6 +79,6 @@ def clerk(prompt):
 
 
 agents = [
-    *(payout, notes, review, expecting, careless, spend),
+    *(payout, notes, review, expecting, careless, spend, staged),
     Agent("clerk", ScriptedModel(clerk), instructions="Be brief.", tools=[look_up]),
 ]

@@ -242,4 +242,4 @@ def test_a_damaged_chat_is_listed_as_such_and_closes_no_list(venue, tenant, ann,
     venue.overwrite(tenant, damaged, {f"r:{own(damaged)}": b"RJ1:broken"})
     for listed in (chats(ann), runs(operator)):
         assert ["unreadable" in entry for entry in listed] == [True, False]
-    assert runs(operator)[1]["id"] == sound["id"]
+    assert ids(runs(operator, after=damaged["id"])) == [sound["id"]]

@@ -88,6 +88,14 @@ def test_a_workflows_own_error_is_in_the_trace(site, tenant):
     assert len(call["text"]) < 2_100 and len(call["traceback"]) < 8_100
 
 
+def test_each_part_of_a_long_step_has_its_own_cause(site, tenant):
+    backend = site.caller(tenant)
+    events = trace(backend, backend.create("staged", "Go."))
+    [first], [second] = ended(events, "first"), ended(events, "second")
+    assert (first["phase"], first["error"]["type"], first["sent"]) == ("failed", "KeyError", "Go.")
+    assert (second["phase"], second["error"]["text"]) == ("failed", "not handled")
+
+
 def test_a_tool_that_raised_is_failed_and_prompts_go_with_a_deleted_item(site, tenant):
     backend = site.caller(tenant)
     events = trace(backend, response := backend.create("clerk", "Where is my secret-parcel?"))
