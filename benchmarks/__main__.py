@@ -18,6 +18,7 @@ from . import (
     streams,
     summaries,
     throughput,
+    timers,
     wires,
 )
 
@@ -39,6 +40,8 @@ BENCHMARKS: dict[str, Callable[..., Coroutine[Any, Any, None]]] = {
     "overload": agent_path.overload,
     "memory": agent_path.memory,
     "limits": limits.limits,
+    "sleeping": timers.sleeping,
+    "waking": timers.waking,
     "lists": operating.lists,
     "encryption": operating.encryption,
 }

@@ -96,6 +96,8 @@ class Response(Form):
     stalled: list[str] = field(default_factory=list)
     """The calls that failed after an approver or a deadline set them going. A message does not end
     them. While it runs, this lists those that would be stalled if they failed."""
+    woken_by: list[str] = field(default_factory=list)
+    """The waits of its parent that the time or an event ended, perhaps only while it ran."""
     gave_up: list[str] = field(default_factory=list)
     """The broken calls that it ended for good."""
 

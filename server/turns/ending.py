@@ -101,6 +101,7 @@ def _note_woken(response: Response, recorder: Recorder, parent: Response | None)
     for _, _, _, address, id, outcome, *_ in (row for row in recorder.trace if row[0] == "answer"):
         wait, turn = parent.request(id), turn_of(address)
         if wait and (outcome == "timed_out" or (outcome == "answered" and not wait.is_request)):
+            response.woken_by = [*response.woken_by, id]
             response.stalled = list(dict.fromkeys([*response.stalled, turn]))
             response.turns = list(dict.fromkeys([*response.turns, turn]))
 

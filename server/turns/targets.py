@@ -105,14 +105,14 @@ async def _stalled_at(
     """The end of the line, if the turn that this request's settling set going is still stalled."""
     link = await replica.ledger.of_call(caller.tenant, call_id)
     stalled: set[str] | None = None
-    while link is not None and link.successor is not None:
+    while link is not None and (successor := link.successor) is not None:
         if stalled is None:
             request = link.response.request(call_id)
             if request is None or not _may_withdraw(replica, caller, link.response, request):
                 return None
         if (link := await locator.next_ended(link)) is None:
             return None
-        if stalled is None and link.response.request(call_id) is None:
+        if stalled is None and call_id in (*successor.settles, *link.response.woken_by):
             stalled = set(link.response.turns)
         if stalled is not None and not (stalled := stalled & set(link.response.stalled_turns)):
             return None

@@ -220,7 +220,7 @@ def test_a_response_echoes_its_options_and_sums_its_usage():
     assert response["text"]["format"]["schema"] == SCHEMA
     assert (response["temperature"], response["metadata"]) == (0, {"order": "A17"})
     assert (response["usage"]["total_tokens"], response["conversation"]) == (8, {"id": "conv_c"})
-    assert len(rendered()) == 31
+    assert len(rendered()) == 32
 
 
 @pytest.mark.parametrize(

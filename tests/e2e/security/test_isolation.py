@@ -32,6 +32,7 @@ WITHOUT_ID = {
     ("POST", "/responses/compact"),
     ("POST", "/chat/completions"),
     ("POST", "/ag-ui/{agent}"),
+    ("POST", "/events"),  # see ../waits
     ("GET", "/conversations"),
     ("GET", "/responses"),
     ("GET", "/requests"),
