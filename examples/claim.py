@@ -12,6 +12,7 @@ from datetime import timedelta
 from pydantic import BaseModel, Field
 
 from rejoinder import Context, Request, workflow
+from rejoinder.orchestrations import Approval
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,9 @@ class Confirmation(BaseModel):
     paid: bool
 
 
-class Verdict(BaseModel):
-    approved: bool
+class Verdict(Approval):
+    """Yes or no. A yes may bring another amount."""
+
     amount: int | None = Field(None, gt=0, description="Another amount to pay.")
 
 

@@ -25,6 +25,41 @@ class Plant(NamedTuple):
 
 
 PLANTS = {
+    "a_taken_event_is_kept_again": Plant(
+        "background.events:_settle_offers",
+        "_Fate.TAKEN in fates",
+        "False",
+        "an_event_is_given_only_to_those_that_waited_together",
+        "pay_in listen",
+    ),
+    "an_event_that_nobody_took_is_dropped": Plant(
+        "background.events:_settle_offers",
+        "_Fate.TAKEN in fates",
+        "True",
+        "no_event_is_lost",
+        "pay_in withdraw_wait rush",
+    ),
+    "a_timer_is_not_listed": Plant(
+        "ledger.indexes:request",
+        "if pending.deadline is not None:",
+        "if pending.deadline is not None and pending.is_request:",
+        "every_wait_ends",
+        "nap",
+    ),
+    "each_replica_fires_a_schedule": Plant(
+        "background.schedules:Schedules._fire",
+        "{time!r}",
+        "{time!r}{self._replica.name}",
+        "a_schedule_fires_once_each_time",
+        "chat",
+    ),
+    "a_refused_webhook_is_dropped": Plant(
+        "background.webhooks:Webhooks.send",
+        "again <= webhook.created_at + _GIVE_UP_AFTER",
+        "False",
+        "every_webhook_is_sent_and_true",
+        "send claim",
+    ),
     "a_twin_runs_again": Plant(
         "ledger.writes:admission",
         "expect[fields.RESPONSE + own] = Expect.ABSENT",

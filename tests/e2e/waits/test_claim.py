@@ -71,7 +71,7 @@ def test_claims_with_documents_are_paid_once_or_declined(site):
     own = [output(claims.at["edited"]["pending"][0]["id"], '{"approved": true}')]
     assert refusal(claims.cleo.post(None, own)) == (403, "not_allowed")
     for id in ("edited", "declined"):
-        claims.vote("ann", id, {"approved": True})
+        claims.vote("ann", id, True)
     claims.kill()
     assert inbox(site.caller("acme", "ann", "senior")) == []
     assert claims.vote("bob", "declined", {"approved": False}) == "Claim declined is declined."
