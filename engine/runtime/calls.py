@@ -19,6 +19,7 @@ from ..journal.tree import Entry
 from .blame import blame, undo_failure
 from .events import CallEvent, Phase
 from .frames import Definition, Frame, Scope, begin
+from .promise import Promise
 from .scheduler import Fork, Halt, Strand, is_cancelling
 
 T = TypeVar("T")
@@ -206,7 +207,8 @@ async def gather(
 
 
 def close_unstarted(calls: Sequence[Awaitable[Any]]) -> None:
-    for call in calls:
+    for each in calls:
+        call = each.call if isinstance(each, Promise) else each
         if inspect.iscoroutine(call) and not call.cr_suspended:
             call.close()  # or Python would warn that it was "never awaited"
 

@@ -14,22 +14,22 @@ T = TypeVar("T")
 class Promise(Coroutine[Any, Any, T]):
     """A bare coroutine is true, so with it `if ctx.ask(...)` would approve with nobody asked."""
 
-    __slots__ = ("_call", "_name")
+    __slots__ = ("_name", "call")
 
     def __init__(self, call: Coroutine[Any, Any, T], name: str) -> None:
-        self._call, self._name = call, name
+        self.call, self._name = call, name
 
     def __await__(self) -> Generator[Any, Any, T]:
-        return self._call.__await__()
+        return self.call.__await__()
 
     def send(self, value: Any) -> Any:
-        return self._call.send(value)
+        return self.call.send(value)
 
     def throw(self, *error: Any) -> Any:
-        return self._call.throw(*error)
+        return self.call.throw(*error)
 
     def close(self) -> None:
-        self._call.close()
+        self.call.close()
 
     def __bool__(self) -> NoReturn:
         call = f"ctx.{self._name}(...)"

@@ -313,3 +313,33 @@ async def test_a_signed_answer_says_who_and_when_and_the_excluded_cannot_give_it
     then = run.now.isoformat()
     await run.skip(DAY)
     assert run.outputs == [[False, "bob", ["senior"], then]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("outlasts_its_call", [False, True])
+async def test_a_long_step_that_loses_goes_on_saving_and_spoils_nothing(outlasts_its_call):
+    release, saved = asyncio.Event(), []
+
+    async def work(progress):
+        progress["first"] = "x" * 5000
+        await release.wait()
+        progress["second"] = "y" * 5000
+        saved.append(len(progress))
+
+    async def let_go():
+        release.set()
+
+    async def race(ctx):
+        both = ctx.gather(ctx.long_step(work), ctx.step(let_go), limit=1)
+        return (await ctx.race(both, ctx.sleep(0.01))).index
+
+    @workflow
+    async def outer(ctx):
+        index = await (ctx.call(workflow(race)) if outlasts_its_call else race(ctx))
+        await ctx.step(let_go)
+        return index, await ctx.ask("Go on?")
+
+    paused = await outer.run()
+    stored = type(paused.checkpoint).loads(paused.checkpoint.dumps())
+    ended = await outer.run(checkpoint=stored, answers={paused.pending[0].id: "yes"})
+    assert (ended.outputs, saved) == ([(1, "yes")], [2])
