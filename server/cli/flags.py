@@ -13,7 +13,7 @@ from ..settings import Settings, load_settings
 
 _COMMON = ("host", "port", "store", "lease_seconds", "workers", "reload")
 # Anyone on the machine can read a command line.
-_SECRET = ("api_keys", "gateway_secret", "encryption_keys")
+SECRETS = ("api_keys", "gateway_secret", "encryption_keys", "webhook_url", "webhook_secret")
 
 Url = Annotated[
     str | None,
@@ -29,7 +29,7 @@ def default_of(name: str) -> str:
 
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each of these settings, or for all, and pass it `settings`."""
-    chosen = names or tuple(name for name in Settings.model_fields if name not in _SECRET)
+    chosen = names or tuple(name for name in Settings.model_fields if name not in SECRETS)
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)

@@ -27,6 +27,7 @@ from ..stores import StoreUnavailable, open_store, redact
 from ..telemetry.logs import configure_logging
 from ..telemetry.metrics import prepare_workers
 from ..telemetry.spans import configure_tracing
+from .flags import SECRETS
 from .http import Protocol
 from .mistakes import Mistake
 from .targets import load_targets
@@ -181,12 +182,7 @@ async def _try_store(lifetime: Lifetime) -> None:
 
 def _supervise(targets: list[str], settings: Settings, listener: socket.socket) -> None:
     # Secrets are not among the flags: workers read them from the environment, as this process did.
-    given = settings.model_fields_set - {
-        "api_keys",
-        "gateway_secret",
-        "webhook_url",
-        "webhook_secret",
-    }
+    given = settings.model_fields_set - set(SECRETS)
     flags = settings.model_dump(mode="json", include=given)
     if settings.reload:
         flags["drain_seconds"] = 0

@@ -6,7 +6,7 @@ import sys
 
 from tests.support.processes import clean_environment, wait_until
 
-from ..protocol.wire import text
+from ..protocol.wire import Api, text
 from ..security.site import Site
 from .acts import continued, posted
 from .conftest import APP
@@ -48,3 +48,12 @@ def test_chat_shows_what_a_run_waits_for(serve):
     assert done.stdout == "Claim C1 is open. Please send its documents.\n"
     assert "Waiting for the event documents." in done.stderr
     assert "Sleeping until 2" in done.stderr
+
+
+def test_workers_get_the_webhooks_secrets_which_no_flag_takes(serve, redis_url, receiver):
+    assert "--webhook" not in rejoinder("serve", "--help", COLUMNS="200").stdout
+    env = {"REJOINDER_WEBHOOK_URL": receiver.url, "REJOINDER_WEBHOOK_SECRET": SECRET}
+    server = serve("rejoinder.examples.refund", store=redis_url, env=env, args=["--workers", "2"])
+    with Api(server) as api:
+        id = api.create("refund", "nothing", background=True)["id"]
+    wait_until(lambda: id in [event.data.id for event in receiver.events("default")], "its webhook")
