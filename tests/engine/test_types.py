@@ -9,11 +9,12 @@ import pytest
 
 from tests.support.processes import ROOT, clean_environment
 
-pytestmark = pytest.mark.slow
+# With a cold cache mypy reads every SDK, which takes minutes on a busy machine.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 PROGRAM = Path(__file__).with_name("typed.py")
 COMMANDS = {
-    "mypy": ["mypy", "--strict", "--follow-imports=silent"],
+    "mypy": ["mypy"],  # The project's settings are strict, and share the cache of `make lint`.
     "pyright": ["pyright", "--pythonpath", sys.executable],
 }
 

@@ -49,6 +49,7 @@ def model_at(kind, server):
     return GoogleModel("gemini-3-pro-preview", provider=provider)
 
 
+@pytest.mark.slow
 def test_agents_on_both_call_tools_wait_survive_a_kill_and_hand_off(serve, tmp_path):
     claude, gemini, effects = Claude(), Gemini(), tmp_path / "effects"
     with ModelServer(claude) as first, ModelServer(gemini) as second:

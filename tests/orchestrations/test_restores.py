@@ -4,6 +4,7 @@ import pytest
 
 from rejoinder import Graph, tool
 from rejoinder.orchestrations import concurrent, group_chat, handoff, magentic, sequential
+from rejoinder.orchestrations.schemas import takes_text
 from rejoinder.testing import check_restores, run_to_end
 
 from .helpers import call, scripted, steady
@@ -42,7 +43,7 @@ async def test_an_example_restores_as_it_runs(examples, name, text, answers, las
     "text", ["", "{", "progress ledger", "退款 B42 🙂", pytest.param("x" * 50_000, id="long")]
 )
 async def test_the_examples_take_any_text(examples, text):
-    for example in examples.values():
+    for example in (each for each in examples.values() if takes_text(each.input_type)):
         answers = {"handoff_user_input": [], "tool_approval": False}
         result = await run_to_end(example, text, answer=lambda p, a=answers: a.get(p.kind, True))
         assert (result.status, result.error) == ("idle", None)
