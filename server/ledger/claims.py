@@ -43,6 +43,8 @@ class Claim:
         self.request: str | None = None
         self.id: Id | None = None
         self.revoked = self.reserved = False
+        self.continues = False
+        """Its id is not for a new record, so a new run under it could revive a deleted one."""
         retention = settings.retention_seconds
         self._store, self._kept = store, retention if alias else min(_KEPT_SECONDS, retention)
         self._stored: bytes | None = None
@@ -52,6 +54,7 @@ class Claim:
         self.request, self.id, self.revoked = None, None, False
         # Version 0.1.0 reserves nothing, and changes a claim without a look at the other field.
         self.reserved = self._stored is not None and reserved_for == self._stored
+        self.continues = reserved_for == fields.FLAG
         if self._stored is not None:
             self.request, response_id = unseal(self._stored)
             if (id := ids.of_response(response_id)) is None:
@@ -70,7 +73,7 @@ class Claim:
         if not await self._revoke():
             return False
         until, claim = self._store.now() + self._kept, seal([request, id.response])
-        put = {fields.CLAIM: claim}
+        put = {fields.CLAIM: claim, fields.RESERVED: fields.FLAG}
         if reserve:
             begin = Write(
                 put={fields.RESERVED: fields.FLAG}, proof=fields.RESERVED, keep_until=until
@@ -85,7 +88,7 @@ class Claim:
                 await self._unreserve(id)
             return False
         self.request, self.id, self._stored = request, id, claim
-        self.revoked, self.reserved = False, reserve
+        self.revoked, self.reserved, self.continues = False, reserve, not reserve
         return True
 
     async def name_existing(self, request: str, response: Response) -> bool:

@@ -30,7 +30,7 @@ async def erase_conversation(store: Store, key: Key) -> None:
     """A turn that still runs in it loses its lease, and stops at its next write."""
     found = await _close_and_erase(store, key)
     if found.unreadable:
-        await unlist_by_search(store, key.tenant, key.name)
+        await _unlist_by_search(store, key.tenant, key.name)
 
 
 async def erase_tenant(store: Store, tenant: str) -> int:
@@ -40,7 +40,7 @@ async def erase_tenant(store: Store, tenant: str) -> int:
         await asyncio.gather(
             *(_close_and_erase(store, key) for key in keys[start : start + _AT_ONCE])
         )
-    await unlist_by_search(store, tenant)
+    await _unlist_by_search(store, tenant)
     await _unlist_events_and_webhooks(store, tenant)
     for index in (fields.quota(tenant, kind) for kind in ("requests", "turns", "events")):
         while entries := await store.hinted(index, 0, math.inf, limit=_PAGE):
@@ -73,7 +73,7 @@ async def erase_unreadable(store: Store, tenant: str, id: Id) -> None:
     commits = await store.fields(key, f"{fields.COMMIT}{id.own}:")
     await store.write(key, Write(delete=[*(prefix + id.own for prefix in prefixes), *commits]))
     if await _prune(store, key):
-        await unlist_by_search(store, tenant, id.conversation)
+        await _unlist_by_search(store, tenant, id.conversation)
     await store.erase(key, [id.own], record=False)
 
 
@@ -157,10 +157,8 @@ async def _drop_claims(
     )
 
 
-async def unlist_by_search(
-    store: Store, tenant: str, conversation: str = "", user: str | None = None
-) -> None:
-    """Remove the entries that no readable response names: all, or a conversation's or a user's."""
+async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -> None:
+    """Remove the entries that no readable response names."""
     found: list[Hint] = []
     offset, prefix = 0, f"call_{conversation}"
     while page := await store.hinted(fields.EXPIRY, 0, math.inf, limit=_PAGE, offset=offset):
@@ -168,10 +166,10 @@ async def unlist_by_search(
         for entry in page:
             match indexes.read_expiry(entry):
                 case indexes.RequestExpiry(whose, call_id) as request if whose == tenant:
-                    if call_id.startswith(prefix) and user in (None, request.owner):
+                    if call_id.startswith(prefix):
                         found += request.all_entries()
                 case indexes.Listed(_, whose) as listed if whose == tenant:
-                    if conversation in ("", listed.conversation) and user in (None, listed.user):
+                    if conversation in ("", listed.conversation):
                         found += listed.entries()
     await remove(store, found)
 

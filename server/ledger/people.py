@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..stores import Key, Store, Write
-from . import fields
-from .erasure import erase_conversation, unlist_by_search
+from ..stores import Hint, Key, Store, Write
+from . import fields, indexes, paging
+from .erasure import erase_conversation
+from .indexes import Listed, RequestExpiry
+from .janitor import remove
 from .survey import survey
+
+_LOOK_AFTER = 5
+"""Seconds, in which the commit of an entry that has just been written arrives."""
 
 
 @dataclass(slots=True)
@@ -37,5 +42,22 @@ class UserErasure:
             self.unreadable.append(key.name)
 
     async def finish(self) -> None:
-        """Remove the index entries that are left under the user's name."""
-        await unlist_by_search(self.store, self.tenant, user=self.user)
+        """Unlist the user's decisions, and have the janitor look at their other entries.
+
+        Those are left by an interrupted erasure, or are of a chat that was begun during this one.
+        """
+        store, whose = self.store, (self.tenant, self.user)
+        decisions: list[Hint] = []
+        others: list[Hint] = []
+        async for entries in paging.batches(store, [fields.EXPIRY], None, descending=False):
+            for entry in entries:
+                match indexes.read_expiry(entry):
+                    case Listed(name, tenant, user=user) as listed if (tenant, user) == whose:
+                        if name == fields.SETTLED:
+                            decisions += listed.entries()
+                        else:
+                            others.append(entry)
+                    case RequestExpiry(tenant, owner=user) if (tenant, user) == whose:
+                        others.append(entry)
+        await remove(store, decisions)
+        await store.hint([entry._replace(score=store.now() + _LOOK_AFTER) for entry in others])

@@ -74,9 +74,12 @@ class IdempotencyKey:
     def id_in(self, conversation: str | None) -> Id | None:
         """The id that all copies of the request take, if one fits a turn in this conversation."""
         claim = self._claim
-        if claim.id is None or claim.revoked or conversation not in (None, claim.id.conversation):
+        if claim.id is None or claim.revoked:
             return None
-        return claim.id
+        fits = (
+            not claim.continues if conversation is None else conversation == claim.id.conversation
+        )
+        return claim.id if fits else None
 
     async def reserve(self, id: Id, *, first_turn: bool) -> bool:
         """Returns whether the record of a first turn has been reserved for it."""

@@ -88,9 +88,8 @@ def test_erasing_needs_the_keys_and_finishes_after_being_killed(site, tenant):
             pass
         process.kill()
     run(*words, store=site.url, encryption_keys=OLD)
-    assert not [
-        row for row in site.stored(tenant) if b'["erase",' not in row
-    ]  # a sweep takes those
+    assert records() == 0
+    wait_until(lambda: b"ann" not in b"".join(site.stored(tenant)), "a sweep to take her name")
 
 
 def test_a_mistyped_store_is_not_reported_as_erased(tmp_path):
