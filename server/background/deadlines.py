@@ -14,7 +14,7 @@ from ..ledger.ids import Id
 from ..ledger.indexes import DeadlineEntry
 from ..ledger.reader import Batch
 from ..ledger.records import Response
-from ..stores import Hint, Key
+from ..stores import IndexEntry, Key
 from ..turns.admission import admit
 from ..turns.replica import Replica
 from ..turns.request import Cause, Lapsed, TurnRequest
@@ -35,9 +35,9 @@ async def wake(
 class Deadlines:
     def __init__(self, replica: Replica) -> None:
         self._replica = replica
-        self._due: dict[Key, dict[str, Hint]] = {}
+        self._due: dict[Key, dict[str, IndexEntry]] = {}
 
-    async def attend(self, due: DeadlineEntry, entry: Hint, now: float) -> None:
+    async def attend(self, due: DeadlineEntry, entry: IndexEntry, now: float) -> None:
         """One that comes while its conversation is being attended waits for the next sweep."""
         if entry.score > now:
             return
@@ -49,7 +49,7 @@ class Deadlines:
     async def _attend_all(self, key: Key) -> None:
         replica, tenant = self._replica, key.tenant
         batch = Batch(replica.store)
-        lapsed: dict[Id, tuple[Response, list[Hint]]] = {}
+        lapsed: dict[Id, tuple[Response, list[IndexEntry]]] = {}
         try:
             for call_id, entry in list(self._due[key].items()):
                 with putting_off(replica, [entry]):

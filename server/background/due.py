@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from ..ledger import fields, indexes
-from ..stores import Hint
+from ..stores import IndexEntry
 from ..turns.replica import Replica
 from .takeover import Queue
 
-Handler = Callable[[Any, Hint, float], Awaitable[None]]
+Handler = Callable[[Any, IndexEntry, float], Awaitable[None]]
 """Gets what an entry stands for, the entry, and the time at which the round began."""
 
 _PAGE = 256
@@ -51,14 +51,16 @@ class DueScanner:
         """Returns the score at which it stopped, if that was before the end."""
         declined = self._replica.declined
         for page in range(_MOST_PAGES + len(declined) // _PAGE):
-            entries = await self._store.hinted(index, low, high, limit=_PAGE, offset=page * _PAGE)
+            entries = await self._store.read_index(
+                index, low, high, limit=_PAGE, offset=page * _PAGE
+            )
             wanted = [e for e in self._queue.worth_reading(entries) if e.member not in declined]
             await asyncio.gather(*(self._attend(entry, now) for entry in wanted))
             if len(entries) < _PAGE:
                 return None
         return math.nextafter(entries[-1].score, math.inf)
 
-    async def _attend(self, entry: Hint, now: float) -> None:
+    async def _attend(self, entry: IndexEntry, now: float) -> None:
         due = indexes.read_due(entry)
         if handler := self._handlers.get(type(due)):
             await handler(due, entry, now)

@@ -17,7 +17,7 @@ from ..ledger.indexes import DeliveryEntry, EventEntry
 from ..ledger.janitor import grace, remove
 from ..ledger.mailboxes import LOOK_AFTER, Event, Mailbox, Offer, receipt
 from ..ledger.reader import Batch, Ledger
-from ..stores import Hint
+from ..stores import IndexEntry
 from ..turns.events import holder, offer_kept
 from ..turns.replica import Replica, log
 from ..turns.request import Cause
@@ -28,7 +28,7 @@ _REMEMBERED_SECONDS = 30
 """How long a repeat of a post's own write, whose reply was lost, can find its event done."""
 
 
-async def deliver(replica: Replica, due: DeliveryEntry, entry: Hint) -> None:
+async def deliver(replica: Replica, due: DeliveryEntry, entry: IndexEntry) -> None:
     """The entry stays for as long as the offer is open, whoever runs its turn."""
     store, tenant, call_id = replica.store, due.tenant, due.call_id
     mailbox = Mailbox(store, replica.settings, tenant, due.address)
@@ -56,7 +56,7 @@ class _Fate(Enum):
     LEFT = auto()
 
 
-async def see_through(replica: Replica, due: EventEntry, entry: Hint) -> None:
+async def see_through(replica: Replica, due: EventEntry, entry: IndexEntry) -> None:
     store, janitor = replica.store, replica.janitor
     mailbox = Mailbox(store, replica.settings, due.tenant, due.address)
 
@@ -83,7 +83,9 @@ async def see_through(replica: Replica, due: EventEntry, entry: Hint) -> None:
     now = store.now()
     again = now + min(max(now - event.posted_at, LOOK_AFTER), _LONGEST_PAUSE)
     lapses = mailbox.lapses_at(event)
-    await store.hint([due.posted(event.posted_at), due.due(min(again, max(lapses, now + 60)))])
+    await store.add_entries(
+        [due.posted(event.posted_at), due.due(min(again, max(lapses, now + 60)))]
+    )
 
 
 async def _settle_offers(replica: Replica, mailbox: Mailbox, event: Event) -> Event | None:
@@ -98,7 +100,7 @@ async def _settle_offers(replica: Replica, mailbox: Mailbox, event: Event) -> Ev
         still = (
             each for each, fate in zip(offers.items(), fates, strict=True) if fate is _Fate.OPEN
         )
-        await replica.store.hint(mailbox.deliveries(dict(still)))
+        await replica.store.add_entries(mailbox.deliveries(dict(still)))
         return event
     settle = mailbox.finish if _Fate.TAKEN in fates else mailbox.keep_again
     settled = await settle(event, offers)
@@ -132,7 +134,7 @@ async def _fate(replica: Replica, ledger: Ledger, tenant: str, call_id: str, off
     return _Fate.TAKEN if erased and claimer else _Fate.LEFT
 
 
-async def _forget(replica: Replica, mailbox: Mailbox, event: Event, entry: Hint) -> None:
+async def _forget(replica: Replica, mailbox: Mailbox, event: Event, entry: IndexEntry) -> None:
     store, due = replica.store, mailbox.entry(event.id)
     await remove(store, [due.posted(0), due.counted(0)])
     lapses = mailbox.lapses_at(event)

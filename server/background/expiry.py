@@ -16,7 +16,7 @@ from ..ledger.ids import Id
 from ..ledger.indexes import ErasureExpiry, IndexExpiry, Listed, RequestExpiry, SteeringDue
 from ..ledger.reader import Batch
 from ..ledger.records import Response
-from ..stores import Hint
+from ..stores import IndexEntry
 from ..turns import steering
 from ..turns.erasing import finish_erasure
 from ..turns.replica import Replica, log
@@ -37,14 +37,14 @@ class Expiry:
         self._timing_out: set[Id] = set()
 
     async def sweep(self, now: float) -> None:
-        entries = await self._store.hinted(fields.EXPIRY, 0, now, limit=_PAGE)
+        entries = await self._store.read_index(fields.EXPIRY, 0, now, limit=_PAGE)
         batch = Batch(self._store)
         await asyncio.gather(*(self._attend(batch, entry, now) for entry in entries))
         if now - self._looked_ahead > _LOOK_AHEAD / 4:
             await self._keep_older_pauses(now)
             self._looked_ahead = now
 
-    async def _attend(self, batch: Batch, entry: Hint, now: float) -> None:
+    async def _attend(self, batch: Batch, entry: IndexEntry, now: float) -> None:
         soonest = min(_AGAIN, self._retention / 8)
         try:
             match indexes.read_expiry(entry):
@@ -72,7 +72,7 @@ class Expiry:
             await self._janitor.postpone([entry], again)
 
     async def _request(
-        self, batch: Batch, expiry: RequestExpiry, entry: Hint, now: float
+        self, batch: Batch, expiry: RequestExpiry, entry: IndexEntry, now: float
     ) -> float | None:
         """Returns when to look again."""
         found = await batch.open_request(expiry.tenant, expiry.call_id)
@@ -90,7 +90,7 @@ class Expiry:
             self._replica.spawn(self._time_out(response, entry))
         return now + min(_SOON, self._retention / 8)
 
-    async def _time_out(self, response: Response, entry: Hint) -> None:
+    async def _time_out(self, response: Response, entry: IndexEntry) -> None:
         lapsed = [request.id for request in response.waiting if request.waits_for_ever]
         try:
             await wake(self._replica, Cause.DEADLINE, response, lapsed)
@@ -126,7 +126,7 @@ class Expiry:
             if len(soon) < len(entries):
                 return
 
-    async def _keep_pause(self, batch: Batch, entry: Hint) -> None:
+    async def _keep_pause(self, batch: Batch, entry: IndexEntry) -> None:
         expiry = indexes.read_expiry(entry)
         if isinstance(expiry, RequestExpiry) and expiry.to is not None:
             try:

@@ -11,7 +11,7 @@ from ..ledger import indexes
 from ..ledger.ids import Id
 from ..ledger.indexes import TurnEntry
 from ..ledger.reader import Unfinished
-from ..stores import Hint
+from ..stores import IndexEntry
 from ..turns.recovery import take_over
 from ..turns.replica import Replica, log
 
@@ -23,16 +23,16 @@ class Queue:
     """The background turns that wait for a replica with room, as one sweep sees them."""
 
     def __init__(self) -> None:
-        self.left: set[Hint] = set()
+        self.left: set[IndexEntry] = set()
         """The entries that this round has left for lack of room."""
-        self.known: set[Hint] = set()
+        self.known: set[IndexEntry] = set()
         """Those that the last round left."""
         self.room = 0
         """How many more background turns this replica can run."""
         self.share = 0
         """How many more of the queued ones it takes this round. The rest are for other replicas."""
 
-    def worth_reading(self, entries: list[Hint]) -> list[Hint]:
+    def worth_reading(self, entries: list[IndexEntry]) -> list[IndexEntry]:
         """Leave out those that are known to be queued, beyond what there is room for."""
         wanted, found = 2 * min(self.room, self.share), []  # others may take some first
         for entry in entries:
@@ -73,7 +73,7 @@ class Takeovers:
             if turn is None or turn.recorder.steps or now > self._suspect[1]:
                 self._suspect = None
 
-    async def attend(self, due: TurnEntry, entry: Hint, now: float) -> None:
+    async def attend(self, due: TurnEntry, entry: IndexEntry, now: float) -> None:
         if due.id in self._replica.turns:
             return
         try:
@@ -85,7 +85,7 @@ class Takeovers:
             log.error("A stored turn cannot be read: %s", error, extra=about)
             self._replica.decline(entry)
 
-    async def _attend(self, due: TurnEntry, entry: Hint, now: float) -> None:
+    async def _attend(self, due: TurnEntry, entry: IndexEntry, now: float) -> None:
         replica, ledger = self._replica, self._replica.ledger
         unfinished = await ledger.unfinished(due.tenant, due.id, or_damaged=True)
         if unfinished is None:
@@ -101,7 +101,7 @@ class Takeovers:
         if not await take_over(replica, unfinished):
             replica.decline(entry)
 
-    def _make_room(self, entry: Hint, unfinished: Unfinished, now: float) -> bool:
+    def _make_room(self, entry: IndexEntry, unfinished: Unfinished, now: float) -> bool:
         replica, settings, queue = self._replica, self._replica.settings, self.queue
         response, lease = unfinished.response, unfinished.lease
         # One that lost its owner does not wait for a share of the queue.

@@ -15,7 +15,7 @@ from ..ledger.indexes import WebhookEntry
 from ..ledger.janitor import remove
 from ..ledger.outbox import Webhook
 from ..settings import Settings, webhook_key
-from ..stores import Hint
+from ..stores import IndexEntry
 from ..turns.replica import Replica, log
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Webhooks:
         if self._session is not None:
             await self._session.close()
 
-    async def send(self, replica: Replica, due: WebhookEntry, entry: Hint) -> None:
+    async def send(self, replica: Replica, due: WebhookEntry, entry: IndexEntry) -> None:
         store, key = replica.store, due.key
 
         async def is_queued() -> bool:

@@ -24,7 +24,7 @@ import orjson
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from ..stores import Append, Expect, Hint, Key, LogEntry, Risk, Store, Write
+from ..stores import Append, Expect, IndexEntry, Key, LogEntry, Risk, Store, Write
 from ..stores.rope import Data, Rope
 from . import fields
 from .sealing import ENCRYPTED
@@ -177,7 +177,9 @@ class EncryptedStore(Store):
             if isinstance(self.first, Cipher):
                 data = seal(_folded(data), _entry(record, append.log, position))
             append = Append(append.log, LogEntry(position, data), append.expires_at)
-        return Write(expect, put, delete, append, write.proof, write.keep_until, write.hints)
+        return Write(
+            expect, put, delete, append, write.proof, write.keep_until, write.index_entries
+        )
 
     async def _guard_as_stored(self, key: Key, write: Write, sealed: Write) -> bool:
         """Make a refused write fit the bytes that are stored. False if their payloads refuse it."""
@@ -274,13 +276,13 @@ class EncryptedStore(Store):
     def keys(self, tenant: str | None = None) -> AsyncIterator[Key]:
         return self.inner.keys(tenant)
 
-    async def hint(self, hints: Sequence[Hint]) -> None:
-        await self.inner.hint(hints)
+    async def add_entries(self, entries: Sequence[IndexEntry]) -> None:
+        await self.inner.add_entries(entries)
 
-    async def unhint(self, index: str, members: Sequence[str]) -> None:
-        await self.inner.unhint(index, members)
+    async def remove_entries(self, index: str, members: Sequence[str]) -> None:
+        await self.inner.remove_entries(index, members)
 
-    async def hinted(
+    async def read_index(
         self,
         index: str,
         low: float,
@@ -289,8 +291,8 @@ class EncryptedStore(Store):
         limit: int,
         offset: int = 0,
         descending: bool = False,
-    ) -> list[Hint]:
-        return await self.inner.hinted(
+    ) -> list[IndexEntry]:
+        return await self.inner.read_index(
             index, low, high, limit=limit, offset=offset, descending=descending
         )
 

@@ -10,7 +10,7 @@ import logging
 import math
 from dataclasses import replace
 
-from ..stores import Expect, Hint, Key, Store, StoreUnavailable, Write
+from ..stores import Expect, IndexEntry, Key, Store, StoreUnavailable, Write
 from . import claims, directory, fields, indexes, lists, paging
 from .checkpoints import own_piece
 from .ids import Id
@@ -43,7 +43,7 @@ async def erase_tenant(store: Store, tenant: str) -> int:
     await _unlist_by_search(store, tenant)
     await _unlist_events_and_webhooks(store, tenant)
     for index in (fields.quota(tenant, kind) for kind in ("requests", "turns", "events")):
-        while entries := await store.hinted(index, 0, math.inf, limit=_PAGE):
+        while entries := await store.read_index(index, 0, math.inf, limit=_PAGE):
             await remove(store, entries)
         await remove(store, [indexes.quota_expiry(index, 0)])
     return len(keys)
@@ -81,7 +81,10 @@ async def _close_and_erase(store: Store, key: Key) -> Survey:
     """Logs are found through their responses, so none may be admitted after the survey."""
     finish_at = store.now() + _FINISH_AFTER
     close = Write(put={fields.DELETIONS: Deletions(closing=True).dump()}, proof=fields.DELETIONS)
-    close.hints, close.keep_until = [indexes.erasure(key, finish_at)], finish_at + _FINISH_AFTER
+    close.index_entries, close.keep_until = (
+        [indexes.erasure(key, finish_at)],
+        finish_at + _FINISH_AFTER,
+    )
     try:
         await store.write(key, close)
     except StoreUnavailable as error:
@@ -137,7 +140,7 @@ async def _unlist(store: Store, key: Key, found: Survey) -> None:
     await remove(store, entries)
 
 
-def _list_entries(response: Response, found: Survey) -> list[Hint]:
+def _list_entries(response: Response, found: Survey) -> list[IndexEntry]:
     parent = found.responses.get(response.parent or "")
     return [entry for listed in lists.all_of(response, parent) for entry in listed.entries()]
 
@@ -159,9 +162,9 @@ async def _drop_claims(
 
 async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -> None:
     """Remove the entries that no readable response names."""
-    found: list[Hint] = []
+    found: list[IndexEntry] = []
     offset, prefix = 0, f"call_{conversation}"
-    while page := await store.hinted(fields.EXPIRY, 0, math.inf, limit=_PAGE, offset=offset):
+    while page := await store.read_index(fields.EXPIRY, 0, math.inf, limit=_PAGE, offset=offset):
         offset += _PAGE
         for entry in page:
             match indexes.read_expiry(entry):
@@ -222,7 +225,7 @@ async def _remove_others(store: Store, key: Key, found: Survey, kept: set[str]) 
     marks = {fields.DELETED + own for own in gone if found.responses[own].claim}
     doomed = [name for name in named if name.split(":")[1] in gone and name not in marks]
     shown = {request.id for own in kept for request in found.responses[own].waiting}
-    entries: list[Hint] = []
+    entries: list[IndexEntry] = []
     for response in (found.responses[own] for own in sorted(gone)):
         doomed += [fields.MESSAGES + own_piece(response), fields.JOURNAL + own_piece(response)]
         entries += _list_entries(response, found)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rejoinder.engine.host import dumps, loads
 
-from ..stores import Hint, Key
+from ..stores import IndexEntry, Key
 from . import fields, ids
 from .ids import Id
 from .pending import PendingRequest
@@ -55,15 +55,15 @@ class EventEntry:
     address: str
     id: str
 
-    def due(self, when: float) -> Hint:
-        return Hint(fields.EVENTS, _member(self.tenant, "event", self.address, self.id), when)
+    def due(self, when: float) -> IndexEntry:
+        return IndexEntry(fields.EVENTS, _member(self.tenant, "event", self.address, self.id), when)
 
-    def posted(self, at: float) -> Hint:
-        return Hint(fields.posted(self.tenant, self.address), self.id, at)
+    def posted(self, at: float) -> IndexEntry:
+        return IndexEntry(fields.posted(self.tenant, self.address), self.id, at)
 
-    def counted(self, until: float) -> Hint:
+    def counted(self, until: float) -> IndexEntry:
         """That it counts against its tenant's limit of kept events."""
-        return Hint(fields.quota(self.tenant, "events"), self.id, until)
+        return IndexEntry(fields.quota(self.tenant, "events"), self.id, until)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +77,7 @@ class WebhookEntry:
 Due = TurnEntry | DeadlineEntry | DeliveryEntry | EventEntry | WebhookEntry
 
 
-def read_due(entry: Hint) -> Due | None:
+def read_due(entry: IndexEntry) -> Due | None:
     """What an entry of an index of what is due stands for. None if a later release wrote it."""
     match loads(entry.member.encode()):
         case [tenant, "delivery", call_id, address, *_]:
@@ -112,29 +112,29 @@ class RequestExpiry:
             return cls(tenant, request.id, agent, None, None, False, request.mailbox)
         return cls(response.tenant, request.id, response.agent, response.owner, request.to)
 
-    def entry(self, when: float) -> Hint:
+    def entry(self, when: float) -> IndexEntry:
         if self.is_request:
             member = _member("request", self.tenant, self.call_id, self.agent, self.owner, self.to)
         else:
             member = _member("wait", self.tenant, self.call_id, self.agent, self.mailbox)
-        return Hint(fields.EXPIRY, member, when)
+        return IndexEntry(fields.EXPIRY, member, when)
 
-    def deadline_entry(self, when: float) -> Hint:
+    def deadline_entry(self, when: float) -> IndexEntry:
         index = fields.due(self.agent) if self.is_request else fields.wake(self.agent)
-        return Hint(index, _member(self.tenant, self.call_id), when)
+        return IndexEntry(index, _member(self.tenant, self.call_id), when)
 
-    def inbox_entries(self, asked_at: float) -> list[Hint]:
+    def inbox_entries(self, asked_at: float) -> list[IndexEntry]:
         """Where those who can end it find it: a request's people, or an event's poster."""
         if self.mailbox is not None:
-            return [Hint(fields.awaited(self.tenant, self.mailbox), self.call_id, asked_at)]
+            return [IndexEntry(fields.awaited(self.tenant, self.mailbox), self.call_id, asked_at)]
         if not self.is_request:
             return []
         names = [fields.inbox(self.tenant)]
         if self.to is not None or self.owner is not None:
             names.append(fields.inbox(self.tenant, user=self.owner, role=self.to))
-        return [Hint(name, self.call_id, asked_at) for name in names]
+        return [IndexEntry(name, self.call_id, asked_at) for name in names]
 
-    def all_entries(self) -> list[Hint]:
+    def all_entries(self) -> list[IndexEntry]:
         """Every entry that the request can have, for removing them."""
         return [*self.inbox_entries(0), self.deadline_entry(0), self.entry(0)]
 
@@ -170,15 +170,15 @@ class Listed(NamedTuple):
     agent: str | None
     user: str | None
 
-    def entries(self, at: float = 0, expires: float = 0) -> list[Hint]:
+    def entries(self, at: float = 0, expires: float = 0) -> list[IndexEntry]:
         """Its place in each index of its list, and when to look whether it still needs them."""
         name, tenant, member, agent, user = self
-        entries = [Hint(fields.listing(name, tenant), member, at)]
+        entries = [IndexEntry(fields.listing(name, tenant), member, at)]
         if agent is not None:
-            entries.append(Hint(fields.listing(name, tenant, agent), member, at))
+            entries.append(IndexEntry(fields.listing(name, tenant, agent), member, at))
         if user is not None:
-            entries.append(Hint(fields.listing(name, tenant, None, user), member, at))
-        entries.append(Hint(fields.EXPIRY, _member("listed", *self), expires))
+            entries.append(IndexEntry(fields.listing(name, tenant, None, user), member, at))
+        entries.append(IndexEntry(fields.EXPIRY, _member("listed", *self), expires))
         return entries
 
     @property
@@ -187,7 +187,7 @@ class Listed(NamedTuple):
 
 
 def read_expiry(
-    entry: Hint,
+    entry: IndexEntry,
 ) -> Listed | SteeringDue | RequestExpiry | IndexExpiry | ErasureExpiry | None:
     """What an entry of the `expiry` index stands for. None if a later release wrote it."""
     match loads(entry.member.encode()):
@@ -206,17 +206,19 @@ def read_expiry(
     return None
 
 
-def turn(response: Response, due: float) -> Hint:
+def turn(response: Response, due: float) -> IndexEntry:
     """That a turn is running, and when to look whether it still is."""
-    return Hint(fields.due(response.agent), _member(response.tenant, response.id.response), due)
+    return IndexEntry(
+        fields.due(response.agent), _member(response.tenant, response.id.response), due
+    )
 
 
-def counted_turn(tenant: str, id: Id, until: float) -> Hint:
+def counted_turn(tenant: str, id: Id, until: float) -> IndexEntry:
     """That a turn counts against its tenant's limit, and until when."""
-    return Hint(fields.quota(tenant, "turns"), id.own, until)
+    return IndexEntry(fields.quota(tenant, "turns"), id.own, until)
 
 
-def request(response: Response, pending: PendingRequest, expires: float) -> list[Hint]:
+def request(response: Response, pending: PendingRequest, expires: float) -> list[IndexEntry]:
     """Where a pending request is listed, when it times out, and when to clear both away."""
     expiry = RequestExpiry.of(response, pending)
     entries = [] if pending.repeatable else expiry.inbox_entries(pending.asked_at)
@@ -225,29 +227,29 @@ def request(response: Response, pending: PendingRequest, expires: float) -> list
     return [*entries, expiry.entry(expires)] if entries else []
 
 
-def delivery(tenant: str, agent: str, call_id: str, address: str, when: float) -> Hint:
-    return Hint(fields.wake(agent), _member(tenant, "delivery", call_id, address), when)
+def delivery(tenant: str, agent: str, call_id: str, address: str, when: float) -> IndexEntry:
+    return IndexEntry(fields.wake(agent), _member(tenant, "delivery", call_id, address), when)
 
 
-def webhook(key: Key, id: str, when: float) -> Hint:
-    return Hint(fields.WEBHOOKS, _member(key.tenant, "webhook", key.name, id), when)
+def webhook(key: Key, id: str, when: float) -> IndexEntry:
+    return IndexEntry(fields.WEBHOOKS, _member(key.tenant, "webhook", key.name, id), when)
 
 
-def quota_expiry(index: str, when: float) -> Hint:
+def quota_expiry(index: str, when: float) -> IndexEntry:
     """When to clear a quota of what has lapsed."""
-    return Hint(fields.EXPIRY, _member("quota", index), when)
+    return IndexEntry(fields.EXPIRY, _member("quota", index), when)
 
 
-def cancel_expiry(index: str, when: float) -> Hint:
+def cancel_expiry(index: str, when: float) -> IndexEntry:
     """When to clear a replica's orders to stop of those that have lapsed."""
-    return Hint(fields.EXPIRY, _member("cancel", index), when)
+    return IndexEntry(fields.EXPIRY, _member("cancel", index), when)
 
 
-def erasure(key: Key, when: float) -> Hint:
+def erasure(key: Key, when: float) -> IndexEntry:
     """When to finish erasing what was deleted in a conversation, should that still be needed."""
-    return Hint(fields.EXPIRY, _member("erase", *key), when)
+    return IndexEntry(fields.EXPIRY, _member("erase", *key), when)
 
 
-def steering(response: Response, when: float) -> Hint:
+def steering(response: Response, when: float) -> IndexEntry:
     """When to look whether the messages that are queued with a response have had their turn."""
-    return Hint(fields.EXPIRY, _member("steer", response.tenant, response.id.response), when)
+    return IndexEntry(fields.EXPIRY, _member("steer", response.tenant, response.id.response), when)

@@ -20,7 +20,7 @@ from functools import partial
 from rejoinder.engine import CheckpointUnreadable
 
 from ..settings import Settings
-from ..stores import Hint, Store
+from ..stores import IndexEntry, Store
 from . import fields, indexes, lists
 from .indexes import Listed, RequestExpiry
 from .reader import Batch, Ledger
@@ -36,7 +36,7 @@ def grace(settings: Settings) -> float:
     return min(settings.lease_seconds, 5)
 
 
-async def remove(store: Store, entries: Iterable[Hint]) -> None:
+async def remove(store: Store, entries: Iterable[IndexEntry]) -> None:
     """Remove entries that can never be needed again."""
     members: dict[str, set[str]] = {}
     for entry in entries:
@@ -45,17 +45,19 @@ async def remove(store: Store, entries: Iterable[Hint]) -> None:
     # An entry of EXPIRY is what finds the others after an interruption, so it goes after them. A
     # slow writer may add them all again in between, and so the others go once more after it.
     for group in (others, [fields.EXPIRY], others) if fields.EXPIRY in members else (others,):
-        await asyncio.gather(*(store.unhint(index, list(members[index])) for index in group))
+        await asyncio.gather(
+            *(store.remove_entries(index, list(members[index])) for index in group)
+        )
 
 
 class Janitor:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._grace = store, grace(settings)
-        self._final: list[Hint] = []
+        self._final: list[IndexEntry] = []
         self._doubtful: list[RequestExpiry] = []
-        self._refused: list[Hint] = []
+        self._refused: list[IndexEntry] = []
 
-    def discard(self, entries: Iterable[Hint]) -> None:
+    def discard(self, entries: Iterable[IndexEntry]) -> None:
         """Remove entries with the next batch. Only for what a commit has ended for good."""
         self._final += entries
 
@@ -63,7 +65,7 @@ class Janitor:
         """The same for the entries of a request that may yet become pending again."""
         self._doubtful.append(request)
 
-    def doubt(self, entries: Iterable[Hint]) -> None:
+    def doubt(self, entries: Iterable[IndexEntry]) -> None:
         """These came with a write that was refused. Have those of the lists looked at soon."""
         expiries = (entry for entry in entries if entry.index == fields.EXPIRY)
         self._refused += [e for e in expiries if isinstance(indexes.read_expiry(e), Listed)]
@@ -103,12 +105,12 @@ class Janitor:
         at = await store.score(fields.listing(name, tenant), member)
         await remove(store, listed.entries())
         if await needed():
-            await store.hint(listed.entries(at or store.now(), store.now()))
+            await store.add_entries(listed.entries(at or store.now(), store.now()))
             return False
         return True
 
     async def _drop_doubtful(self, requests: Sequence[RequestExpiry]) -> None:
-        async def pending() -> list[list[Hint] | None]:
+        async def pending() -> list[list[IndexEntry] | None]:
             """For each request, the entries that it needs, or None if it is not pending."""
             batch, now = Batch(self._store), self._store.now()
             return await asyncio.gather(*(_needed(batch, each, now) for each in requests))
@@ -118,31 +120,31 @@ class Janitor:
         ]
         await remove(self._store, (entry for each in stale for entry in each.all_entries()))
         if back := [entry for needs in await pending() for entry in needs or ()]:
-            await self._store.hint(back)
+            await self._store.add_entries(back)
 
-    async def drop(self, entry: Hint, needed: Needed) -> bool:
+    async def drop(self, entry: IndexEntry, needed: Needed) -> bool:
         """Remove an entry that was found with nothing behind it. False if it stays."""
         if self._store.now() - entry.score <= self._grace:
             return False
-        await self._store.unhint(entry.index, [entry.member])
+        await self._store.remove_entries(entry.index, [entry.member])
         if await needed():
-            await self._store.hint([entry])
+            await self._store.add_entries([entry])
             return False
         return True
 
-    async def postpone(self, entries: Sequence[Hint], until: float) -> None:
-        await self._store.hint([entry._replace(score=until) for entry in entries])
+    async def postpone(self, entries: Sequence[IndexEntry], until: float) -> None:
+        await self._store.add_entries([entry._replace(score=until) for entry in entries])
 
-    async def clear_lapsed(self, index: str, entry: Hint, now: float) -> bool:
+    async def clear_lapsed(self, index: str, entry: IndexEntry, now: float) -> bool:
         """Empty an index of its lapsed members, and remove its `entry`. True if none is left."""
-        while lapsed := await self._store.hinted(index, 0, now, limit=_PAGE):
+        while lapsed := await self._store.read_index(index, 0, now, limit=_PAGE):
             await remove(self._store, lapsed)
         # Removed before the count, so that a member that comes meanwhile is not left for good.
         await remove(self._store, [entry])
         return not await self._store.count(index, 0, math.inf)
 
 
-async def _needed(batch: Batch, request: RequestExpiry, now: float) -> list[Hint] | None:
+async def _needed(batch: Batch, request: RequestExpiry, now: float) -> list[IndexEntry] | None:
     try:
         found = await batch.open_request(request.tenant, request.call_id)
         if (

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..settings import Settings
-from ..stores import Append, Expect, Hint, LogEntry, Store, StoreUnavailable, Write
+from ..stores import Append, Expect, IndexEntry, LogEntry, Store, StoreUnavailable, Write
 from ..stores.rope import Data
 from . import fields, ids, indexes, lists, writes
 from .forms import dump
@@ -91,14 +91,14 @@ class Leases:
         lease = replace(old, owner=self.owner, until=until, writes=old.writes + 1)
         name, stored = fields.LEASE + response.id.own, dump(lease)
         write = Write({name: unfinished.stored_lease}, {name: stored}, proof=name)
-        write.hints = [indexes.turn(response, until)]
+        write.index_entries = [indexes.turn(response, until)]
         if not await self.store.write(response.key, write):
             return None
         return Fence(self, response, lease, stored, None)
 
     async def list_again(self, unfinished: Unfinished) -> None:
         """Restore the index entry of a turn whose lease has lapsed, in case a failover lost it."""
-        await self.store.hint([indexes.turn(unfinished.response, unfinished.lease.until)])
+        await self.store.add_entries([indexes.turn(unfinished.response, unfinished.lease.until)])
 
     async def flag_cancel(self, response: Response) -> bool:
         """Set the flag that the owner's next write meets. False if the turn is not running."""
@@ -110,13 +110,13 @@ class Leases:
     async def order_to_stop(self, owner: str, response: Response) -> None:
         """Tell another replica of that flag, so that it need not wait for its next write."""
         index, lapses = fields.cancels(owner), self.store.now() + self.settings.lease_seconds
-        order = Hint(index, response.id.response, lapses)
-        await self.store.hint([order, indexes.cancel_expiry(index, lapses)])
+        order = IndexEntry(index, response.id.response, lapses)
+        await self.store.add_entries([order, indexes.cancel_expiry(index, lapses)])
 
     async def take_orders(self) -> list[ids.Id]:
         """The turns that this replica has been told to stop."""
         index = fields.cancels(self.owner)
-        entries = await self.store.hinted(index, 0, math.inf, limit=_MOST_ORDERS)
+        entries = await self.store.read_index(index, 0, math.inf, limit=_MOST_ORDERS)
         await remove(self.store, entries)
         return [id for entry in entries if (id := ids.of_response(entry.member))]
 
@@ -126,7 +126,9 @@ class Leases:
         It writes a reminder to clear this replica's lapsed orders to stop. Clearing those is always
         harmless, and the reminder is removed when that is done.
         """
-        await self.store.hint([indexes.cancel_expiry(fields.cancels(self.owner), self.store.now())])
+        await self.store.add_entries(
+            [indexes.cancel_expiry(fields.cancels(self.owner), self.store.now())]
+        )
 
 
 class Fence:
@@ -205,17 +207,17 @@ class Fence:
             write.append = Append(own, entry, now + kept)
         # The index need only be roughly right: whoever finds the turn due reads the lease itself.
         if release or now - self._indexed_at > settings.lease_seconds / 4:
-            write.hints, self._indexed_at = self._entries(until, queued=release), now
+            write.index_entries, self._indexed_at = self._entries(until, queued=release), now
             write.keep_until = now + settings.lease_seconds + settings.retention_seconds
         if not self.admitted and response.store:
             running = lists.run(fields.RUNNING, response).entries(response.listed_at, until)
-            write.hints = [*write.hints, *running]
+            write.index_entries = [*write.index_entries, *running]
         listed = [indexes.RequestExpiry.of(response, wait) for wait in commit.listening]
-        write.hints = [
-            *write.hints,
+        write.index_entries = [
+            *write.index_entries,
             *(entry for each in listed for entry in each.inbox_entries(now)),
         ]
-        write.hints += [each.entry(until) for each in listed]
+        write.index_entries += [each.entry(until) for each in listed]
         await self._apply(write, self._watches, index_again=bool(listed))
         self._lease, self._stored = lease, stored
         return size
@@ -232,7 +234,7 @@ class Fence:
             running = lists.run(fields.RUNNING, self._response).entries()
             self._leases.janitor.discard([*self._entries(0), *running])
 
-    def _entries(self, until: float, *, queued: bool = False) -> list[Hint]:
+    def _entries(self, until: float, *, queued: bool = False) -> list[IndexEntry]:
         """What says in the indexes that this turn runs."""
         response, settings = self._response, self._settings
         entries = [indexes.turn(response, until)]
@@ -252,20 +254,23 @@ class Fence:
         else:
             await self._renew(write, watches)
         # The janitor may have removed an entry that was old, or long ahead of its commit.
-        if write.hints and (index_again or store.now() - began > grace(self._settings) / 2):
+        if write.index_entries and (index_again or store.now() - began > grace(self._settings) / 2):
             try:
-                await store.hint(write.hints)
+                await store.add_entries(write.index_entries)
             except StoreUnavailable as error:
                 log.warning("A commit's index entries could not be set again: %s", error)
 
     async def _admit(self, write: Write, admission: Write) -> None:
         store, response = self._store, self._response
-        write.expect, write.hints = admission.expect, [*admission.hints, *write.hints]
+        write.expect, write.index_entries = (
+            admission.expect,
+            [*admission.index_entries, *write.index_entries],
+        )
         write.put = {**admission.put, **write.put}
         for name in write.delete:
             write.put.pop(name, None)
         if not await store.write(response.key, write):
-            self._leases.janitor.doubt(write.hints)
+            self._leases.janitor.doubt(write.index_entries)
             # If a reply was lost, the write may have been applied, and another replica have taken
             # the turn since. Planning again would then make two of it, unless its key finds it.
             [found] = await store.read(response.key, [fields.RESPONSE + response.id.own])

@@ -24,7 +24,7 @@ from rejoinder.engine import Caller
 from rejoinder.engine.host import dumps
 
 from ..settings import Settings
-from ..stores import Expect, Hint, Key, Store, Write
+from ..stores import Expect, IndexEntry, Key, Store, Write
 from . import fields, ids, indexes, paging
 from .forms import UNSTORED, Form, dump, load
 from .indexes import EventEntry
@@ -109,7 +109,7 @@ class Mailbox:
         return await self._members(fields.awaited(self.tenant, self.address))
 
     async def _members(self, index: str) -> list[str]:
-        first = await self._store.hinted(index, 0, math.inf, limit=_FEW)
+        first = await self._store.read_index(index, 0, math.inf, limit=_FEW)
         if len(first) < _FEW:
             return [entry.member for entry in first]
         batches = paging.batches(self._store, [index], None, descending=False)
@@ -121,13 +121,13 @@ class Mailbox:
         """Store a new or a kept event as offered to these waits or, with none, as kept."""
         write = Write({_OFFER + id: Expect.ABSENT for id in offers})
         write.put = {_OFFER + id: dump(offer) for id, offer in offers.items()}
-        write.hints = self.deliveries(offers)
+        write.index_entries = self.deliveries(offers)
         return await self._change(replace(event, offered_to=list(offers)), write)
 
     async def keep_again(self, event: Event, offers: Mapping[str, Offer]) -> Event | None:
         left_by = [*event.left_by, *event.offered_to]
         write = _withdrawal(offers)
-        write.hints = [self.entry(event.id).counted(self.lapses_at(event))]
+        write.index_entries = [self.entry(event.id).counted(self.lapses_at(event))]
         return await self._change(replace(event, offered_to=[], left_by=left_by), write)
 
     async def finish(self, event: Event, offers: Mapping[str, Offer]) -> Event | None:
@@ -147,7 +147,7 @@ class Mailbox:
     async def decline(self, call_id: str, offer: Offer) -> None:
         await self._store.write(self._key, _withdrawal({call_id: offer}))
 
-    def deliveries(self, offers: Mapping[str, Offer]) -> list[Hint]:
+    def deliveries(self, offers: Mapping[str, Offer]) -> list[IndexEntry]:
         now = self._store.now()
         return [
             indexes.delivery(self.tenant, offer.agent, call_id, self.address, now)
@@ -161,7 +161,11 @@ class Mailbox:
         write.keep_until = now + kept_seconds(self._settings) + self._settings.retention_seconds
         if not event.done:
             entry = self.entry(event.id)
-            write.hints = [*write.hints, entry.posted(event.posted_at), entry.due(now + LOOK_AFTER)]
+            write.index_entries = [
+                *write.index_entries,
+                entry.posted(event.posted_at),
+                entry.due(now + LOOK_AFTER),
+            ]
         return replace(event, stored=stored) if await self._store.write(self._key, write) else None
 
 

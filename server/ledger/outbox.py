@@ -7,7 +7,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..stores import Hint, Key, Store, Write
+from ..stores import IndexEntry, Key, Store, Write
 from . import fields, ids, indexes
 from .forms import UNSTORED, Form, dump, load
 from .records import Response
@@ -28,7 +28,7 @@ class Webhook(Form):
 
 def queue(
     response: Response, parent: Response | None, now: float
-) -> tuple[dict[str, bytes], list[Hint]]:
+) -> tuple[dict[str, bytes], list[IndexEntry]]:
     """The fields and the index entries that announce an ended response. They hold no content."""
     whose = {"tenant": response.tenant, "agent": response.agent}
     news: list[tuple[str, dict[str, Any]]] = []
@@ -54,7 +54,7 @@ async def put_off(store: Store, key: Key, webhook: Webhook, until: float) -> Web
     later.stored = dump(later)
     if not await store.write(key, Write({name: webhook.stored}, {name: later.stored}, proof=name)):
         return None
-    await store.hint([indexes.webhook(key, webhook.id, until)])
+    await store.add_entries([indexes.webhook(key, webhook.id, until)])
     return later
 
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import AsyncIterator, Sequence
 from heapq import merge
 
-from ..stores import Hint, Store
+from ..stores import IndexEntry, Store
 
 Cursor = tuple[float, str]
 """The score and the member of the last entry that was read."""
@@ -22,7 +22,7 @@ async def batches(
     *,
     descending: bool,
     first: int = _BATCH,
-) -> AsyncIterator[list[Hint]]:
+) -> AsyncIterator[list[IndexEntry]]:
     """`first` is the size of the first batch, which is often the only one that is read."""
     size = first
     while True:
@@ -36,18 +36,18 @@ async def batches(
         after, size = _cursor(batch[-1]), _BATCH
 
 
-def _cursor(entry: Hint) -> Cursor:
+def _cursor(entry: IndexEntry) -> Cursor:
     return entry.score, entry.member
 
 
 async def _page(
     store: Store, index: str, after: Cursor | None, descending: bool, size: int
-) -> list[Hint]:
+) -> list[IndexEntry]:
     """At least `size` of an index's entries past the cursor, if it has so many."""
     low, high = -math.inf, math.inf
     if after is not None:
         low, high = (low, after[0]) if descending else (after[0], high)
         size += await store.count(index, after[0], after[0])  # some of these come before it
-    entries = await store.hinted(index, low, high, limit=size, descending=descending)
+    entries = await store.read_index(index, low, high, limit=size, descending=descending)
     is_past = operator.lt if descending else operator.gt
     return [entry for entry in entries if after is None or is_past(_cursor(entry), after)]

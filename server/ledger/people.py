@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ..stores import Hint, Key, Store, Write
+from ..stores import IndexEntry, Key, Store, Write
 from . import fields, indexes, paging
 from .erasure import erase_conversation
 from .indexes import Listed, RequestExpiry
@@ -47,8 +47,8 @@ class UserErasure:
         Those are left by an interrupted erasure, or are of a chat that was begun during this one.
         """
         store, whose = self.store, (self.tenant, self.user)
-        decisions: list[Hint] = []
-        others: list[Hint] = []
+        decisions: list[IndexEntry] = []
+        others: list[IndexEntry] = []
         async for entries in paging.batches(store, [fields.EXPIRY], None, descending=False):
             for entry in entries:
                 match indexes.read_expiry(entry):
@@ -60,4 +60,6 @@ class UserErasure:
                     case RequestExpiry(tenant, owner=user) if (tenant, user) == whose:
                         others.append(entry)
         await remove(store, decisions)
-        await store.hint([entry._replace(score=store.now() + _LOOK_AFTER) for entry in others])
+        await store.add_entries(
+            [entry._replace(score=store.now() + _LOOK_AFTER) for entry in others]
+        )

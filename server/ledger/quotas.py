@@ -10,7 +10,7 @@ import math
 import random
 from weakref import WeakValueDictionary
 
-from ..stores import Hint, Store
+from ..stores import IndexEntry, Store
 from . import fields, ids, indexes
 from .janitor import remove
 from .records import Response
@@ -29,7 +29,7 @@ class Quotas:
         index, store = fields.quota(tenant, "requests"), self._store
         if await self._take(index, ids.mint(), _MINUTE, limit):
             return None
-        oldest = await store.hinted(index, store.now(), math.inf, limit=1)
+        oldest = await store.read_index(index, store.now(), math.inf, limit=1)
         return oldest[0].score - store.now() if oldest else 0
 
     async def count_turn(self, response: Response, seconds: float, limit: int) -> bool:
@@ -60,10 +60,12 @@ class Quotas:
 
     async def _enter(self, index: str, member: str, seconds: float, limit: int) -> bool:
         store, now = self._store, self._store.now()
-        await store.hint([Hint(index, member, now + seconds), indexes.quota_expiry(index, now)])
+        await store.add_entries(
+            [IndexEntry(index, member, now + seconds), indexes.quota_expiry(index, now)]
+        )
         if await store.count(index, now, math.inf) <= limit:
             return True
-        await store.unhint(index, [member])
+        await store.remove_entries(index, [member])
         return False
 
     async def _count(self, index: str) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..stores import Expect, Hint, Key, Store, Write
+from ..stores import Expect, IndexEntry, Key, Store, Write
 from . import fields, lists
 from .chats import Chats
 from .indexes import Listed
@@ -16,7 +16,7 @@ async def reindex(store: Store, key: Key, retention: float) -> bool:
     if chat is None or chat.conversation.deletions.closing:
         return False
     ledger, value = Batch(store), chat.conversation.value
-    entries: list[Hint] = []
+    entries: list[IndexEntry] = []
 
     async def enter(listed: Listed, at: float) -> None:
         known = await store.score(fields.listing(listed.list_name, key.tenant), listed.member)
@@ -39,7 +39,7 @@ async def reindex(store: Store, key: Key, retention: float) -> bool:
     if value.head is not None:
         await _mark(store, key, fields.LATEST, value.head)
     await enter(lists.chat(key, chat.agent, value.owner), active)
-    await store.hint(entries)
+    await store.add_entries(entries)
     return True
 
 

@@ -40,7 +40,7 @@ async def replace_queue(
     name = fields.STEERING + response.id.own
     expect = {fields.LEASE + response.id.own: Expect.PRESENT, name: guard(old.stored)}
     write = Write(expect, {name: new}, proof=name)
-    write.hints = [indexes.steering(response, store.now() + settings.lease_seconds)]
+    write.index_entries = [indexes.steering(response, store.now() + settings.lease_seconds)]
     return await store.write(response.key, write)
 
 

@@ -84,7 +84,7 @@ def admission(
     if parent is not None and successor.settles:
         for decision in lists.decisions(response, parent.response, successor):
             entries += decision.entries(now, now + retention)
-    return Write(expect, put, hints=entries)
+    return Write(expect, put, index_entries=entries)
 
 
 @dataclass(slots=True)
@@ -136,12 +136,15 @@ def ending(end: Ending, settings: Settings, now: float) -> Write:
     list_name = lists.list_of(response)
     response.since = now if list_name else None
     if list_name:
-        write.hints = [*write.hints, *lists.run(list_name, response).entries(now, expires)]
+        write.index_entries = [
+            *write.index_entries,
+            *lists.run(list_name, response).entries(now, expires),
+        ]
     put |= receipts(end.receipts)
     if settings.webhook_url is not None:
         webhooks, entries = outbox.queue(response, end.parent, now)
         put |= webhooks
-        write.hints = [*write.hints, *entries]
+        write.index_entries = [*write.index_entries, *entries]
     if end.said is not None:
         put[f"{response.branch}:{end.said}"] = seal(own)
     put[fields.RESPONSE + own] = response.dump()
@@ -170,7 +173,7 @@ def _list_requests(
         # From outside the chat the id stays where it was, so that the chat is told what it missed.
         if tracked and (before is None or not response.from_outside):
             put[fields.call(request.id)] = here
-    response.waiting, write.hints = listed, entries
+    response.waiting, write.index_entries = listed, entries
 
 
 async def note_spelling(store: Store, parent: Response, successor: Successor, sent: str) -> None:
@@ -207,8 +210,8 @@ async def save_conversation(
         expect[f"{fields.RESPONSE}{conversation.head}"] = Expect.PRESENT
     expires = now + settings.retention_seconds
     listed = lists.chat(key, agent, conversation.owner).entries(now, expires)
-    write = Write(expect, put, keep_until=expires, hints=listed)
+    write = Write(expect, put, keep_until=expires, index_entries=listed)
     if deletions is not None:
         put[fields.DELETIONS] = deletions.dump()
-        write.hints = [*listed, indexes.erasure(key, now)]
+        write.index_entries = [*listed, indexes.erasure(key, now)]
     return await store.write(key, write)

@@ -1,13 +1,13 @@
 """Where conversations are kept: Redis, or SQLite for one process."""
 
-from .base import Append, Expect, Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
+from .base import Append, Expect, IndexEntry, Key, LogEntry, Risk, Store, StoreUnavailable, Write
 from .sqlite import SQLiteStore
 from .urls import redact, split_scheme, sqlite_path
 
 __all__ = [
     "Append",
     "Expect",
-    "Hint",
+    "IndexEntry",
     "Key",
     "LogEntry",
     "Risk",

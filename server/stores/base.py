@@ -6,7 +6,8 @@ A store keeps three things, and understands none of their bytes:
   whole. A conversation is one record.
 - **logs**: append-only lists that belong to a record, are written with it, and expire by
   themselves.
-- **indexes**: members ordered by a score. They are hints, outside any record's atomic write.
+- **indexes**: members ordered by a score. They lie outside any record's atomic write, so an
+  entry is only a reason to look at its record.
 
 Times are seconds since the epoch, by `Store.now`.
 """
@@ -38,7 +39,7 @@ class Expect(Enum):
     PRESENT = "present"
 
 
-class Hint(NamedTuple):
+class IndexEntry(NamedTuple):
     index: str  # type: ignore[assignment]  # hides tuple.index
     member: str
     score: float
@@ -73,7 +74,7 @@ class Write:
     Without a proof, a lost reply is `StoreUnavailable`."""
     keep_until: float | None = None
     """The record expires no sooner than this. An expiry only ever moves later."""
-    hints: Sequence[Hint] = ()
+    index_entries: Sequence[IndexEntry] = ()
     """Set before the record changes, whether or not the guards then hold."""
 
 
@@ -138,15 +139,15 @@ class Store(ABC):
         """
 
     @abstractmethod
-    async def hint(self, hints: Sequence[Hint]) -> None:
+    async def add_entries(self, entries: Sequence[IndexEntry]) -> None:
         """Add members to indexes, or move them to a new score."""
 
     @abstractmethod
-    async def unhint(self, index: str, members: Sequence[str]) -> None:
+    async def remove_entries(self, index: str, members: Sequence[str]) -> None:
         """Remove members. An index with none no longer exists."""
 
     @abstractmethod
-    async def hinted(
+    async def read_index(
         self,
         index: str,
         low: float,
@@ -155,7 +156,7 @@ class Store(ABC):
         limit: int,
         offset: int = 0,
         descending: bool = False,
-    ) -> list[Hint]:
+    ) -> list[IndexEntry]:
         """Members with `low <= score <= high`, by score and then by member, from either end."""
 
     @abstractmethod

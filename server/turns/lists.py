@@ -19,7 +19,7 @@ from ..ledger import fields, ids, lists, paging
 from ..ledger.chats import Chat, Chats
 from ..ledger.reader import StoredConversation
 from ..ledger.records import Response
-from ..stores import Hint, Key
+from ..stores import IndexEntry, Key
 from .replica import Replica
 from .responses import is_operator
 
@@ -72,11 +72,11 @@ async def read(
     indexes: Mapping[str, str],
     cursor: paging.Cursor | None,
     query: Query,
-    look_up: Callable[[str, Hint], Awaitable[T | None]],
+    look_up: Callable[[str, IndexEntry], Awaitable[T | None]],
 ) -> AsyncIterator[list[T | Unreadable]]:
     """What stands behind the entries of these indexes, each given with the name of its list."""
 
-    async def one(entry: Hint) -> T | Unreadable | None:
+    async def one(entry: IndexEntry) -> T | Unreadable | None:
         name = indexes[entry.index]
         needed = partial(lists.is_needed, replica.ledger, name, tenant, entry.member)
         try:
@@ -118,7 +118,7 @@ async def chats(
     if wanted.user not in (None, query.user):
         return
 
-    async def look_up(_: str, entry: Hint) -> tuple[Chat, float] | None:
+    async def look_up(_: str, entry: IndexEntry) -> tuple[Chat, float] | None:
         chat = await reader.read(Key(tenant, entry.member.removeprefix("conv_")))
         if chat is None or chat.conversation.deletions.closing:
             return None
@@ -152,7 +152,7 @@ async def runs(
     indexes = {query.index(name, tenant): name for name in names}
     cursor = await _run_cursor(replica, tenant, indexes, query)
 
-    async def look_up(name: str, entry: Hint) -> Run | None:
+    async def look_up(name: str, entry: IndexEntry) -> Run | None:
         id = ids.of_response(entry.member)
         link = await ledger.link(tenant, id) if id else None
         if link is None or await lists.current_list(ledger, link) != name:

@@ -20,7 +20,7 @@ from ..ledger.quotas import Quotas
 from ..ledger.reader import Ledger
 from ..ledger.records import Response
 from ..settings import Settings
-from ..stores import Hint, Store
+from ..stores import IndexEntry, Store
 from ..telemetry.metrics import Metrics
 from .beat import Beat
 from .intake import Intake
@@ -112,7 +112,7 @@ class Replica:
     def encoder_for(self, response: Response) -> Encoder | None:
         return self.wires[response.wire].encoder(response) if response.logged else None
 
-    def decline(self, entry: Hint, seconds: float = 60) -> None:
+    def decline(self, entry: IndexEntry, seconds: float = 60) -> None:
         self.declined[entry.member] = self.store.now() + seconds
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -14,7 +14,7 @@ from ..ledger.failures import fate_of
 from ..ledger.pending import PendingRequest
 from ..ledger.reader import Batch, Ledger, Link
 from ..ledger.records import Response
-from ..stores import Hint
+from ..stores import IndexEntry
 from .history import outcome_of
 from .lists import Query, Unreadable, read
 from .replica import Replica, log
@@ -39,7 +39,7 @@ async def decided(replica: Replica, caller: Caller, query: Query) -> AsyncIterat
     index, ledger = query.index(fields.SETTLED, tenant), Batch(replica.store)
     cursor = None if query.after is None else await _cursor(replica, tenant, index, query.after)
 
-    async def look_up(_: str, entry: Hint) -> Decision | None:
+    async def look_up(_: str, entry: IndexEntry) -> Decision | None:
         call_id, id = lists.read_settled(entry.member)
         link = await ledger.link(tenant, id)
         if link is None or link.response.deleted or link.deletions.closing:

@@ -13,7 +13,15 @@ from rejoinder.server.ledger.ids import Id, mint
 from rejoinder.server.ledger.reader import Ledger
 from rejoinder.server.ledger.records import Conversation, Response
 from rejoinder.server.ledger.sealing import seal_events, unseal_events
-from rejoinder.server.stores import Append, Hint, Key, LogEntry, StoreUnavailable, Write, open_store
+from rejoinder.server.stores import (
+    Append,
+    IndexEntry,
+    Key,
+    LogEntry,
+    StoreUnavailable,
+    Write,
+    open_store,
+)
 
 
 @pytest.fixture
@@ -151,16 +159,16 @@ async def test_a_turn_admitted_after_a_close_that_failed_leaves_no_log(store, mo
 async def test_entries_added_again_during_their_removal_can_still_expire(
     store, monkeypatch, removals
 ):
-    entries = [Hint(index, "call", 1) for index in ("inbox/a", "inbox/b", fields.EXPIRY)]
-    unhint, count = store.unhint, itertools.count()
+    entries = [IndexEntry(index, "call", 1) for index in ("inbox/a", "inbox/b", fields.EXPIRY)]
+    remove_entries, count = store.remove_entries, itertools.count()
 
-    async def unhint_and_add(*args):
-        await unhint(*args)
+    async def remove_entries_and_add(*args):
+        await remove_entries(*args)
         if next(count) == removals:
-            await store.hint(entries)
+            await store.add_entries(entries)
 
-    await store.hint(entries)
-    monkeypatch.setattr(store, "unhint", unhint_and_add)
+    await store.add_entries(entries)
+    monkeypatch.setattr(store, "remove_entries", remove_entries_and_add)
     await janitor.remove(store, entries)
     left = [entry.index for entry in entries if await store.count(entry.index, 0, 9)]
     assert not left or fields.EXPIRY in left

@@ -92,7 +92,7 @@ class Trip:
 
     @property
     def changes(self):
-        return self.operation.__name__ in ("write", "erase", "hint", "unhint")
+        return self.operation.__name__ in ("write", "erase", "add_entries", "remove_entries")
 
     def arrive(self):
         result, after = None, self.replica.cluster.world.after

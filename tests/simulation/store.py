@@ -5,7 +5,7 @@ import math
 import time
 from collections import defaultdict
 
-from rejoinder.server.stores import Expect, Hint, Store, StoreUnavailable
+from rejoinder.server.stores import Expect, IndexEntry, Store, StoreUnavailable
 
 
 class Data:
@@ -81,11 +81,11 @@ class Data:
         entries = self._live(self.logs, (key, log), [])
         return [entry for entry in entries if entry.position > after][:limit]
 
-    def hint(self, hints):
-        for index, member, score in hints:
+    def add_entries(self, entries):
+        for index, member, score in entries:
             self.indexes.setdefault(index, {})[member] = score
 
-    def unhint(self, index, members):
+    def remove_entries(self, index, members):
         scores = self.indexes.get(index, {})
         for member in members:
             scores.pop(member, None)
@@ -95,10 +95,10 @@ class Data:
     def score(self, index, member):
         return self.indexes.get(index, {}).get(member)
 
-    def hinted(self, index, low, high):
+    def read_index(self, index, low, high):
         scores = self.indexes.get(index, {})
         found = [(score, member) for member, score in scores.items() if low <= score <= high]
-        return [Hint(index, member, score) for score, member in sorted(found)]
+        return [IndexEntry(index, member, score) for score, member in sorted(found)]
 
 
 def _holds(value, guard):
@@ -156,7 +156,7 @@ class MemoryStore(Store):
         return await self._ask(self.data.fields, key, prefix)
 
     async def write(self, key, write):
-        await self.hint(write.hints)
+        await self.add_entries(write.index_entries)
         return await self._change(self.data.write, key, write)
 
     async def erase(self, key, logs=(), *, record=True):
@@ -181,22 +181,22 @@ class MemoryStore(Store):
             finally:
                 timer.cancel()
 
-    async def hint(self, hints):
-        if hints:
-            await self._change(self.data.hint, list(hints))
+    async def add_entries(self, entries):
+        if entries:
+            await self._change(self.data.add_entries, list(entries))
 
-    async def unhint(self, index, members):
-        await self._change(self.data.unhint, index, list(members))
+    async def remove_entries(self, index, members):
+        await self._change(self.data.remove_entries, index, list(members))
 
-    async def hinted(self, index, low, high, *, limit, offset=0, descending=False):
-        entries = await self._ask(self.data.hinted, index, low, high)
+    async def read_index(self, index, low, high, *, limit, offset=0, descending=False):
+        entries = await self._ask(self.data.read_index, index, low, high)
         return (entries[::-1] if descending else entries)[offset : offset + limit]
 
     async def score(self, index, member):
         return await self._ask(self.data.score, index, member)
 
     async def count(self, index, low, high):
-        return len(await self._ask(self.data.hinted, index, low, high))
+        return len(await self._ask(self.data.read_index, index, low, high))
 
     async def sweep(self):
         """As with Redis, there is nothing to do."""

@@ -10,7 +10,7 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 
-from ..base import Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
+from ..base import IndexEntry, Key, LogEntry, Risk, Store, StoreUnavailable, Write
 from ..rope import LARGE
 from ..text import decode, encode
 from ..waiters import Waiters
@@ -87,22 +87,22 @@ class RedisStore(Store):
     async def write(self, key: Key, write: Write) -> bool:
         self._require_writable()
         record = record_key(key)
-        put, append, hints = write.put, write.append, write.hints
-        if hints and self._cluster:
-            await self.hint(hints)
-            hints = ()
+        put, append, entries = write.put, write.append, write.index_entries
+        if entries and self._cluster:
+            await self.add_entries(entries)
+            entries = ()
 
         # write.lua gives the order.
         keys = [record, log_key(record, append.log)] if append else [record]
         values: list[Any] = [
-            len(hints),
+            len(entries),
             "" if write.proof is None else self._on_proof,
             len(write.expect),
             1 if append else 0,
             len(put),
             "" if write.keep_until is None else _milliseconds(write.keep_until),
         ]
-        for index, member, score in hints:
+        for index, member, score in entries:
             keys.append(index_key(index))
             values += (score, member)
         if write.proof is not None:
@@ -161,17 +161,17 @@ class RedisStore(Store):
         watch = partial(self._poller.watch, stream, after)
         return await self._waiters.follow(stream, read, wait, watch)
 
-    async def hint(self, hints: Sequence[Hint]) -> None:
+    async def add_entries(self, entries: Sequence[IndexEntry]) -> None:
         scored: dict[str, list[Argument]] = {}
-        for index, member, score in hints:
+        for index, member, score in entries:
             scored.setdefault(index_key(index), []).extend((score, member))
         await asyncio.gather(*(self._change("ZADD", key, *rest) for key, rest in scored.items()))
 
-    async def unhint(self, index: str, members: Sequence[str]) -> None:
+    async def remove_entries(self, index: str, members: Sequence[str]) -> None:
         if members:
             await self._change("ZREM", index_key(index), *members)
 
-    async def hinted(
+    async def read_index(
         self,
         index: str,
         low: float,
@@ -180,7 +180,7 @@ class RedisStore(Store):
         limit: int,
         offset: int = 0,
         descending: bool = False,
-    ) -> list[Hint]:
+    ) -> list[IndexEntry]:
         key = index_key(index)
         span: list[Argument] = (
             [high, low, "BYSCORE", "REV"] if descending else [low, high, "BYSCORE"]
@@ -189,7 +189,7 @@ class RedisStore(Store):
             key, pack("ZRANGE", key, *span, "LIMIT", offset, limit, "WITHSCORES")
         )
         scored = zip(reply[::2], reply[1::2], strict=True)
-        return [Hint(index, decode(member), float(score)) for member, score in scored]
+        return [IndexEntry(index, decode(member), float(score)) for member, score in scored]
 
     async def score(self, index: str, member: str) -> float | None:
         key = index_key(index)

@@ -1,19 +1,19 @@
 -- Applies one Write, and returns 1, or 0 if a guard fails, or -1 if the log position is not new.
 --
--- KEYS  the record, the log if there is an append, then the index of each hint
--- ARGV  the counts and options below, then: score and member of each hint; proof field and value;
+-- KEYS  the record, the log if there is an append, then the index of each entry
+-- ARGV  the counts and options below, then: score and member of each entry; proof field and value;
 --       field and guard of each expectation; position, data and expiry of the append;
 --       field and value of each put; each field to delete
 --
 -- A script has no rollback. A full Redis refuses a command that needs memory only while the script
 -- has changed nothing, so those commands come before deletions: all of it is refused, or none.
 local call, record = redis.call, KEYS[1]
-local hints, proof, guards = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3])
+local entries, proof, guards = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3])
 local appends, puts, keep_until = tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
 local at = 7
 
-for hint = 1, hints do
-  call('ZADD', KEYS[1 + appends + hint], ARGV[at], ARGV[at + 1])
+for entry = 1, entries do
+  call('ZADD', KEYS[1 + appends + entry], ARGV[at], ARGV[at + 1])
   at = at + 2
 end
 

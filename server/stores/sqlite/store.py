@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..base import Append, Expect, Hint, Key, LogEntry, Risk, Store, StoreUnavailable, Write
+from ..base import Append, Expect, IndexEntry, Key, LogEntry, Risk, Store, StoreUnavailable, Write
 from ..rope import Rope
 from ..text import decode, encode
 from ..waiters import Waiters
@@ -131,16 +131,16 @@ class SQLiteStore(Store):
 
         return await self._waiters.follow((key, log), read, wait)
 
-    async def hint(self, hints: Sequence[Hint]) -> None:
-        if hints:
-            await self._change(lambda db: _hint(db, hints))
+    async def add_entries(self, entries: Sequence[IndexEntry]) -> None:
+        if entries:
+            await self._change(lambda db: _add_entries(db, entries))
 
-    async def unhint(self, index: str, members: Sequence[str]) -> None:
+    async def remove_entries(self, index: str, members: Sequence[str]) -> None:
         if rows := [(encode(index), encode(member)) for member in members]:
             statement = "DELETE FROM hints WHERE name = ? AND member = ?"
             await self._change(lambda db: db.executemany(statement, rows).rowcount)
 
-    async def hinted(
+    async def read_index(
         self,
         index: str,
         low: float,
@@ -149,14 +149,14 @@ class SQLiteStore(Store):
         limit: int,
         offset: int = 0,
         descending: bool = False,
-    ) -> list[Hint]:
+    ) -> list[IndexEntry]:
         order = "score DESC, member DESC" if descending else "score, member"
         rows = self._select(
             "SELECT member, score FROM hints WHERE name = ? AND score BETWEEN ? AND ? "
             f"ORDER BY {order} LIMIT ? OFFSET ?",
             *(encode(index), low, high, limit, offset),
         )
-        return [Hint(index, decode(member), score) for member, score in rows]
+        return [IndexEntry(index, decode(member), score) for member, score in rows]
 
     async def score(self, index: str, member: str) -> float | None:
         query = "SELECT score FROM hints WHERE name = ? AND member = ?"
@@ -209,16 +209,16 @@ def _owner(key: Key) -> tuple[bytes, bytes]:
     return encode(key.tenant), encode(key.name)
 
 
-def _hint(db: sqlite3.Connection, hints: Sequence[Hint]) -> None:
+def _add_entries(db: sqlite3.Connection, entries: Sequence[IndexEntry]) -> None:
     db.executemany(
         "INSERT OR REPLACE INTO hints VALUES (?, ?, ?)",
-        [(encode(index), encode(member), score) for index, member, score in hints],
+        [(encode(index), encode(member), score) for index, member, score in entries],
     )
 
 
 def _write(db: sqlite3.Connection, key: Key, write: Write, now: float) -> bool:
-    if write.hints:
-        _hint(db, write.hints)
+    if write.index_entries:
+        _add_entries(db, write.index_entries)
     owner = _owner(key)
     record, expires = db.execute(
         "SELECT id, expires FROM records WHERE tenant = ? AND name = ?", owner

@@ -10,7 +10,7 @@ import pytest
 from rejoinder.server.stores import (
     Append,
     Expect,
-    Hint,
+    IndexEntry,
     Key,
     LogEntry,
     StoreUnavailable,
@@ -173,13 +173,15 @@ async def test_no_text_in_a_key_reaches_another_key(store):
 
 async def test_any_text_names_a_field_a_log_an_index_or_a_member(store):
     for n, text in enumerate(AWKWARD, 1):
-        write = Write(put={text: b""}, append=entry(n, log=text), hints=[Hint(text, text, n)])
+        write = Write(
+            put={text: b""}, append=entry(n, log=text), index_entries=[IndexEntry(text, text, n)]
+        )
         await store.write(KEY, write)
     for n, text in enumerate(AWKWARD, 1):
         expected = sorted(name for name in AWKWARD if name.startswith(text))
         assert sorted(await store.fields(KEY, text)) == expected
         assert await store.read_log(KEY, text, 0) == [LogEntry(n, b"event")]
-        assert await store.hinted(text, 0, math.inf, limit=9) == [Hint(text, text, n)]
+        assert await store.read_index(text, 0, math.inf, limit=9) == [IndexEntry(text, text, n)]
 
 
 async def test_keys_lists_each_of_many_records_once(store):
@@ -276,26 +278,38 @@ async def test_erasing_removes_only_what_is_named(store):
 
 async def test_an_index_is_ordered_by_score_and_then_by_member(store):
     late = 1_800_000_000.123456
-    a, b, c, d = Hint("i", "a", 2), Hint("i", "b", 2), Hint("i", "c", -1), Hint("i", "d", late)
-    await store.hint([b, a, Hint("i", "c", 9), d, Hint("other", "x", 2)])
-    await store.hint([c])
-    await store.hint([])
-    assert await store.hinted("i", -math.inf, math.inf, limit=9) == [c, a, b, d]
-    assert await store.hinted("i", 2, late, limit=2, offset=1) == [b, d]
-    assert await store.hinted("i", 2, late, limit=0) == []
-    assert await store.hinted("i", -math.inf, math.inf, limit=9, descending=True) == [d, b, a, c]
-    assert await store.hinted("i", 0, late, limit=1, offset=1, descending=True) == [b]
+    a, b, c, d = (
+        IndexEntry("i", "a", 2),
+        IndexEntry("i", "b", 2),
+        IndexEntry("i", "c", -1),
+        IndexEntry("i", "d", late),
+    )
+    await store.add_entries([b, a, IndexEntry("i", "c", 9), d, IndexEntry("other", "x", 2)])
+    await store.add_entries([c])
+    await store.add_entries([])
+    assert await store.read_index("i", -math.inf, math.inf, limit=9) == [c, a, b, d]
+    assert await store.read_index("i", 2, late, limit=2, offset=1) == [b, d]
+    assert await store.read_index("i", 2, late, limit=0) == []
+    assert await store.read_index("i", -math.inf, math.inf, limit=9, descending=True) == [
+        d,
+        b,
+        a,
+        c,
+    ]
+    assert await store.read_index("i", 0, late, limit=1, offset=1, descending=True) == [b]
     assert [await store.score("i", member) for member in "cdx"] == [-1, late, None]
     assert await store.count("i", -1, 2) == 3
-    await store.unhint("i", ["a", "never there"])
-    await store.unhint("i", [])
-    assert await store.hinted("i", 2, 2, limit=9) == [b]
+    await store.remove_entries("i", ["a", "never there"])
+    await store.remove_entries("i", [])
+    assert await store.read_index("i", 2, 2, limit=9) == [b]
 
 
-async def test_hints_are_set_even_if_a_guard_fails(store):
-    hints = [Hint("due", "x", 1), Hint("inbox", "y", 2)]
-    assert not await store.write(KEY, Write({"a": Expect.PRESENT}, append=entry(1), hints=hints))
-    assert [(await store.hinted(h.index, 0, 9, limit=9))[0] for h in hints] == hints
+async def test_index_entries_are_set_even_if_a_guard_fails(store):
+    entries = [IndexEntry("due", "x", 1), IndexEntry("inbox", "y", 2)]
+    assert not await store.write(
+        KEY, Write({"a": Expect.PRESENT}, append=entry(1), index_entries=entries)
+    )
+    assert [(await store.read_index(h.index, 0, 9, limit=9))[0] for h in entries] == entries
 
 
 async def test_cancelled_callers_disturb_nobody(store):

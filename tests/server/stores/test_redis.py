@@ -9,7 +9,7 @@ import redis
 from rejoinder.server.stores import (
     Append,
     Expect,
-    Hint,
+    IndexEntry,
     Key,
     LogEntry,
     StoreUnavailable,
@@ -47,7 +47,7 @@ async def test_keys_are_laid_out_as_documented(redis_url, session_redis, connect
     store = await connect(redis_url)
     append = Append("events", LogEntry(1, b""), 4e9)
     await store.write(Key("a:{*}", "c1"), Write(put={"f": b""}, append=append))
-    await store.hint([Hint("due", "m", 1)])
+    await store.add_entries([IndexEntry("due", "m", 1)])
     client = session_redis.client
     assert {key: client.type(key) for key in client.scan_iter()} == {
         b"rejoinder:{a%3A%7B%2A%7D:c1}": b"hash",
@@ -55,7 +55,7 @@ async def test_keys_are_laid_out_as_documented(redis_url, session_redis, connect
         b"rejoinder:index:due": b"zset",
     }
     await store.erase(Key("a:{*}", "c1"), ["events"])
-    await store.unhint("due", ["m"])
+    await store.remove_entries("due", ["m"])
     assert client.dbsize() == 0
 
 
@@ -128,7 +128,12 @@ async def test_every_call_fails_while_redis_is_away_and_works_after(start, conne
     waiting = asyncio.create_task(store.read_log(KEY, "log", 0, wait=600))
     await store.ping()
     getattr(server, fault)()
-    calls = [store.ping(), store.write(KEY, step(1)), store.hint([Hint("i", "m", 1)]), waiting]
+    calls = [
+        store.ping(),
+        store.write(KEY, step(1)),
+        store.add_entries([IndexEntry("i", "m", 1)]),
+        waiting,
+    ]
     for outcome in await asyncio.gather(*calls, return_exceptions=True):
         assert isinstance(outcome, StoreUnavailable) and server.address in str(outcome)
     getattr(server, cure)()
@@ -142,12 +147,14 @@ async def test_every_call_fails_while_redis_is_away_and_works_after(start, conne
 async def test_a_full_redis_refuses_a_write_whole_and_still_lets_go(start, connect, program):
     server = start(program=program)
     store = await connect(server.url)
-    await store.write(KEY, Write(put={"a": b"1", "b": b"2"}, hints=[Hint("i", "m", 1)]))
+    await store.write(
+        KEY, Write(put={"a": b"1", "b": b"2"}, index_entries=[IndexEntry("i", "m", 1)])
+    )
     server.client.config_set("maxmemory", 1)
     for write in [
         Write(put={"c": b"3"}, delete=["a"], keep_until=1),
         Write(delete=["a"], append=step(1).append),
-        Write(put={"c": b"3"}, delete=["a"], hints=[Hint("i", "n", 1)]),
+        Write(put={"c": b"3"}, delete=["a"], index_entries=[IndexEntry("i", "n", 1)]),
     ]:
         with pytest.raises(StoreUnavailable, match="is full"):
             await store.write(KEY, write)
@@ -158,7 +165,7 @@ async def test_a_full_redis_refuses_a_write_whole_and_still_lets_go(start, conne
     assert await store.write(KEY, Write({"a": b"1"}, delete=["a"]))
     assert await store.fields(KEY, "") == ["b"]
     await store.erase(KEY, ["log"])
-    await store.unhint("i", ["m"])
+    await store.remove_entries("i", ["m"])
     assert server.client.dbsize() == 0
 
 
@@ -280,7 +287,7 @@ async def test_a_user_with_the_documented_permissions_can_do_everything(start, c
     store = open_store(f"redis://app:p%40ss%2Fword@{server.address}/3")
     assert await store.open() == []
     write = step(1)
-    write.hints, write.keep_until = [Hint("i", "m", 1)], 4e9
+    write.index_entries, write.keep_until = [IndexEntry("i", "m", 1)], 4e9
     assert await store.write(KEY, write)
     assert server.client.info("keyspace")["db3"]["keys"] == 3
     assert [key async for key in store.keys("acme")] == [KEY]
