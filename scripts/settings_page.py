@@ -1,4 +1,4 @@
-"""Prints docs/settings.md, from the settings themselves."""
+"""Prints docs/reference/settings.md, from the settings themselves."""
 
 from rejoinder.server.cli.flags import default_of
 from rejoinder.server.settings import Settings

@@ -9,7 +9,9 @@ import pytest
 from tests.support.processes import ROOT, clean_environment
 
 README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+INDEX = ROOT / "docs/README.md"
+PAGES = sorted(page for page in INDEX.parent.rglob("*.md") if page != INDEX)
+OTHERS = [README, INDEX, ROOT / "CHANGELOG.md", ROOT / "deploy/README.md"]
 RUN_AS_ONE_MODULE = """
 import ast, asyncio, sys
 code = compile(sys.stdin.read(), sys.argv[1], "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
@@ -54,7 +56,7 @@ def test_the_readmes_client_answers_its_workflow(serve, store_url, tmp_path):
     assert printed == "Refunded order A17.\n"
 
 
-@pytest.mark.parametrize("page", [README, ROOT / "deploy/README.md", *PAGES], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*OTHERS, *PAGES], ids=lambda p: str(p.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
         path, _, anchor = link.partition("#")
@@ -63,12 +65,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES if f"(docs/{page.name})" not in README.read_text()] == []
+def test_the_index_lists_every_page():
+    paths = [page.relative_to(INDEX.parent) for page in PAGES]
+    assert [path for path in paths if f"({path})" not in INDEX.read_text()] == []
 
 
 def test_the_settings_page_is_current():
     written = subprocess.check_output(
         [sys.executable, ROOT / "scripts/settings_page.py"], text=True
     )
-    assert written == (ROOT / "docs/settings.md").read_text()
+    assert written == (ROOT / "docs/reference/settings.md").read_text()

@@ -1,4 +1,4 @@
-"""The records of a journal, as they are stored. docs/checkpoint-format.md says what each means."""
+"""The records of a journal, as stored. docs/reference/checkpoint-format.md explains each."""
 
 from __future__ import annotations
 

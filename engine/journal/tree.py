@@ -1,7 +1,8 @@
 """The journal: all state of a run, as one tree of records addressed by path.
 
 Records are never changed in place, only replaced, so a checkpoint is a shallow copy of `rows` and a
-commit is the few rows that were touched since the last one. docs/checkpoint-format.md lists them.
+commit is the few rows that were touched since the last one. docs/reference/checkpoint-format.md
+lists them.
 """
 
 from __future__ import annotations

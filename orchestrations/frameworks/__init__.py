@@ -1,4 +1,4 @@
-"""Agents of other frameworks, run as workflows. docs/hosting.md is the user's guide.
+"""Agents of other frameworks, run as workflows. docs/guides/hosting.md is the user's guide.
 
     host        recognises an object, and picks its adapter
     loop        the workflow: run a leg, ask what it asks, run the next

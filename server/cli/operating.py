@@ -1,4 +1,4 @@
-"""The commands of an operator. docs/runbook.md says when to use which."""
+"""The commands of an operator. docs/guides/runbook.md says when to use which."""
 
 import asyncio
 from typing import Annotated

@@ -1,4 +1,4 @@
 """Every stored byte. Only this package names a field, seals a value or builds a write.
 
-docs/storage.md describes what it stores.
+docs/reference/storage.md describes what it stores.
 """

@@ -95,7 +95,7 @@ class TurnRequest:
     """The agent, perhaps followed by `:chat`. None is the one that is being continued."""
     items: Sequence[Item] = ()
     options: dict[str, Any] = field(default_factory=dict)
-    """Instructions, tools and sampling fields, under their names in docs/protocol.md."""
+    """Instructions, tools and sampling fields, under their names in docs/reference/protocol.md."""
     store: bool = True
     stream: bool = False
     background: bool = False

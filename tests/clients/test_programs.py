@@ -15,7 +15,7 @@ from tests.support.strict import checked_client
 
 from .programs import HERE, TOOLS, Driver, fenced, run
 
-PAGE = (HERE.parents[1] / "docs" / "chat-programs.md").read_text()
+PAGE = (HERE.parents[1] / "docs/guides/chat-programs.md").read_text()
 FLOWS = {
     "delivery": ("Book a delivery.", "Which delivery date", "Tuesday", "Delivery confirmed."),
     "research": (

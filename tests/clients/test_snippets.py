@@ -1,4 +1,4 @@
-"""The snippets in docs/clients.md, run as they stand against the demo's agents."""
+"""The snippets in docs/guides/clients.md, run as they stand against the demo's agents."""
 
 import re
 
@@ -9,7 +9,7 @@ from tests.support.processes import ROOT
 from .programs import RUNTIMES, run
 
 DEMO_URL = "http://127.0.0.1:8000/v1"
-PAGE = (ROOT / "docs" / "clients.md").read_text()
+PAGE = (ROOT / "docs/guides/clients.md").read_text()
 SNIPPETS = [
     pytest.param(runtime, source, id=f"{runtime}-{section.splitlines()[0]}")
     for section in PAGE.split("\n## ")

@@ -69,5 +69,5 @@ def test_the_samples_and_the_formats_page_have_each_kind_of_record_and_form_of_v
     assert kinds == records._REQUIRED.keys()
     containers = {"tuple", "set", "frozenset", "dict", "object", "enum", "text"}
     assert tags == {*READERS, *containers, "message", "at", "transcript", "upto"}
-    page = (FOLDER.parents[2] / "docs" / "checkpoint-format.md").read_text("utf-8")
+    page = (FOLDER.parents[2] / "docs/reference/checkpoint-format.md").read_text("utf-8")
     assert [name for name in kinds | tags if f"| `{name}` |" not in page] == []

@@ -21,7 +21,7 @@ from .chat import Chat, on_one_loop
 from .model import do, use
 
 GUIDE = re.findall(
-    r"^```py\n# (\w+\.py)\n(.*?)^```$", (ROOT / "docs/hosting.md").read_text(), re.S | re.M
+    r"^```py\n# (\w+\.py)\n(.*?)^```$", (ROOT / "docs/guides/hosting.md").read_text(), re.S | re.M
 )
 GRAPH = """
 import os

@@ -86,7 +86,7 @@ class Venue(Site):
         return False
 
     def fields(self, tenant, response):
-        """The record of a response's conversation, as docs/storage.md describes it."""
+        """The record of a response's conversation, as docs/reference/storage.md describes it."""
         if self.redis:
             rows = self.redis.client.hgetall(_key(tenant, response)).items()
         else:

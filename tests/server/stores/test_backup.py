@@ -1,4 +1,4 @@
-"""The procedures of docs/redis.md."""
+"""The procedures of docs/guides/redis.md."""
 
 import sqlite3
 import subprocess

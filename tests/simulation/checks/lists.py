@@ -1,4 +1,4 @@
-"""The lists agree with the records, which are read here as docs/storage.md describes them."""
+"""The lists agree with the records, read here as docs/reference/storage.md describes them."""
 
 from ..history import stored_value
 from . import check
