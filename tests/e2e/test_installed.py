@@ -3,12 +3,17 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
 
+from tests.support.model_server import ModelServer
 from tests.support.processes import ROOT, Process, clean_environment, free_port, wait_until
 from tests.support.strict import checked_client, checked_http
+from tests.support.telemetry import QUIET
+
+from .protocol.wire import Api, answers, text
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -19,6 +24,43 @@ from server import OWNER
 assert OWNER == "the user"
 """
 
+FOUR_FRAMEWORKS = """
+import agent_framework as af
+import agents as sdk
+import pydantic_ai
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import interrupt
+
+from rejoinder.orchestrations import MCP, host
+
+
+def confirm(state):
+    return {"messages": [("ai", f"Booked for {interrupt('Which day?')}.")]}
+
+
+@af.executor(id="shout")
+async def shout(text: str, ctx: af.WorkflowContext[None, str]) -> None:
+    await ctx.yield_output(text.upper())
+
+
+calculator = pydantic_ai.Agent("test", name="calculator")
+
+
+@calculator.tool_plain(requires_approval=True)
+def total() -> int:
+    return 42
+
+
+graph = StateGraph(MessagesState).add_node(confirm).add_edge(START, "confirm").compile()
+served = [
+    host(graph, name="booking"),
+    host(af.WorkflowBuilder(start_executor=shout).build(), name="shout"),
+    host(calculator),
+    host(sdk.Agent(name="helper")),
+]
+tools = MCP("http://127.0.0.1:1/mcp")  # It is never called, but needs its extra to be made.
+"""
+
 
 def run(*command):
     result = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
@@ -26,21 +68,30 @@ def run(*command):
 
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def rejoinder(request, tmp_path_factory):
-    """The command, in an environment that has only the package and what it depends on."""
-    folder = tmp_path_factory.mktemp(request.param)
-    run(sys.executable, "-m", "venv", folder / "venv")
-    pip = folder / "venv/bin/pip"
+def source(request, tmp_path_factory):
+    """The URL from which pip gets the package."""
     if request.param == "git":
-        source = f"git+{ROOT.as_uri()}"
-    else:
-        run(pip, "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-        (source,) = folder.glob("*.whl")
-        with zipfile.ZipFile(source) as wheel:
-            tops = {name.split("/")[0] for name in wheel.namelist() if ".dist-info/" not in name}
-        assert tops == {"rejoinder"}
-    run(pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", source)
-    return folder / "venv/bin/rejoinder"
+        return f"git+{ROOT.as_uri()}"
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    (file,) = folder.glob("*.whl")
+    with zipfile.ZipFile(file) as wheel:
+        tops = {name.split("/")[0] for name in wheel.namelist() if ".dist-info/" not in name}
+    assert tops == {"rejoinder"}
+    return file.as_uri()
+
+
+def install(folder, requirement):
+    """The command, in an environment that has only this and what it depends on."""
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    pip = sys.executable, "-m", "pip", "--python", folder / "bin/python"
+    run(*pip, "install", "--no-compile", "--constraint", ROOT / "constraints.txt", requirement)
+    return folder / "bin/rejoinder"
+
+
+@pytest.fixture(scope="module")
+def rejoinder(source, tmp_path_factory):
+    return install(tmp_path_factory.mktemp("bare"), f"rejoinder @ {source}")
 
 
 @pytest.fixture
@@ -77,6 +128,29 @@ def test_a_refund_pauses_is_killed_and_pays_once(rejoinder, project, store_url, 
 
     assert paid.output_text == again.output_text == "Paid 40 for A-17."
     assert (project / "effects").read_text() == "look_up A-17\npay A-17 40\n"
+
+
+def test_with_every_extra_it_hosts_agents_of_four_frameworks(source, project, serve):
+    metadata = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = ",".join(metadata["optional-dependencies"])
+    rejoinder = install(project / "venv", f"rejoinder[{extras}] @ {source}")
+    (project / "hosted.py").write_text(FOUR_FRAMEWORKS)
+
+    with ModelServer(lambda call: "Hello.") as model:
+        server = serve(
+            "hosted.py:served",
+            store=f"sqlite:///{project}/runs.db",
+            cwd=project,
+            env={**QUIET, **model.env},
+            program=[rejoinder, "serve"],
+        )
+        with Api(server) as api:
+            assert text(api.create("shout", "hello")) == "HELLO"
+            assert text(api.create("helper", "Hi")) == "Hello."
+            booking, sum = api.create("booking", "A table"), api.create("calculator", "Add")
+            server.restart()
+            assert text(api.go_on(booking, answers(booking, "Friday"))) == "Booked for Friday."
+            assert "42" in text(api.go_on(sum, answers(sum, "yes")))
 
 
 def test_the_demo_serves_its_agents_and_its_console(rejoinder, project):
