@@ -8,10 +8,9 @@ import zipfile
 
 import pytest
 
-from tests.support.model_server import ModelServer
+from tests.frameworks.model import Model
 from tests.support.processes import ROOT, Process, clean_environment, free_port, wait_until
 from tests.support.strict import checked_client, checked_http
-from tests.support.telemetry import QUIET
 
 from .protocol.wire import Api, answers, text
 
@@ -136,17 +135,17 @@ def test_with_every_extra_it_hosts_agents_of_four_frameworks(source, project, se
     rejoinder = install(project / "venv", f"rejoinder[{extras}] @ {source}")
     (project / "hosted.py").write_text(FOUR_FRAMEWORKS)
 
-    with ModelServer(lambda call: "Hello.") as model:
+    with Model() as model:
         server = serve(
             "hosted.py:served",
             store=f"sqlite:///{project}/runs.db",
             cwd=project,
-            env={**QUIET, **model.env},
+            env=model.env,
             program=[rejoinder, "serve"],
         )
         with Api(server) as api:
             assert text(api.create("shout", "hello")) == "HELLO"
-            assert text(api.create("helper", "Hi")) == "Hello."
+            assert text(api.create("helper", "Hi")) == "Heard: Hi"
             booking, sum = api.create("booking", "A table"), api.create("calculator", "Add")
             server.restart()
             assert text(api.go_on(booking, answers(booking, "Friday"))) == "Booked for Friday."

@@ -19,6 +19,8 @@ from typing import Self, TypeVar
 
 import pytest
 
+from .telemetry import QUIET
+
 T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -59,10 +61,10 @@ def require_program(name: str) -> str:
 
 
 def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """This process's environment, without the settings of whoever runs the tests."""
+    """This process's environment, without the settings of whoever runs the tests, or telemetry."""
     ours = ("OPENAI_", "REJOINDER_", "OTEL_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    return {**kept, "PYTHONUNBUFFERED": "1", **(extra or {})}
+    return {**kept, **QUIET, "PYTHONUNBUFFERED": "1", **(extra or {})}
 
 
 class Process:
