@@ -146,14 +146,16 @@ class Context(Generic[Deps]):
         retry: int | Retry | None = None,
         timeout: Seconds | None = None,
         name: str | None = None,
+        author: str | None = None,
     ) -> Call[Message]:
         """A step that makes a message: `await fn(write, *args)` streams text and returns the whole.
 
         The message joins the transcript in the step's commit. `quiet` shows its text as a note.
+        It streams under the workflow's name, or under `author`.
         """
         scope = self._frame.enter()
         step = speech.Produce(scope, scope.claim(), fn, args, retry, timeout, name)
-        step.quiet = quiet
+        step.quiet, step.author = quiet, author
         return self._track(step.run())
 
     @overload

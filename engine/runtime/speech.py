@@ -87,10 +87,11 @@ class Produce(Step):
     """A step that streams a message, which joins the transcript in the step's own commit."""
 
     quiet = False
+    author: str | None = None
 
     @cached_property
     def speech(self) -> Speech:
-        return Speech(self.scope.frame, self.address, self.quiet)
+        return Speech(self.scope.frame, self.address, self.quiet, self.author)
 
     def is_async(self) -> bool:
         return True

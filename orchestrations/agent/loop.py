@@ -143,6 +143,7 @@ class Agent(Workflow[Any, Out]):
     ) -> None:
         self._toolbox = Toolbox(name, self._offered, peers, self._around_tool)
         self.tool_names, self.summariser = self._toolbox.names, self._summariser
+        self.tools_to_approve = self._toolbox.to_approve
         self.round_step = "model"
         """The step that begins a round. A host may end a turn before it, to bring a message."""
         self._adapter = None if self._output is None else TypeAdapter(self._output)
@@ -257,7 +258,7 @@ class Agent(Workflow[Any, Out]):
             prompt, view = await prepare()
             return await self._asker.ask(ctx, prompt, write, view)
 
-        return await ctx.produce(call, name=step, quiet=quiet)
+        return await ctx.produce(call, name=step, quiet=quiet, author=self.name)
 
     async def _fill(
         self, ctx: Context, prepare: Prepare, step: str, adapter: TypeAdapter[Any]
