@@ -24,7 +24,7 @@ def manager_script(prompt: Prompt) -> str:
     if not this_turn(prompt, "manager")[1:]:  # The question itself is the only one so far.
         return f"We are asked about '{user_said(prompt)}'. The figures must be looked up."
     extra = "".join(f" Also: {wish}." for wish in this_turn(prompt, "reviewer"))
-    return f"1. researcher gathers the figures. 2. analyst compares them.{extra}"
+    return f"1. researcher gathers the figures.\n2. analyst compares them.{extra}"
 
 
 researcher = Agent(

@@ -23,22 +23,26 @@ def tell_managers(request: ToolApproval, call_id: str) -> None:
     log.info("A refund awaits a manager, as %s: %s", call_id, request.prompt)
 
 
-# The amount comes from the order, so the model cannot talk its way under the limit.
+# The amount is there for the manager to see. The order decides, so the model cannot talk its way
+# under the limit.
 @tool(
     approval=lambda arguments: ORDERS.get(arguments["order"], 0) > LIMIT,
     to="manager",
     notify=tell_managers,
     timeout=APPROVAL_SECONDS,
 )
-async def refund_order(order: str) -> str:
+async def refund_order(order: str, amount: int) -> str:
     """Refund an order in full.
 
     Args:
         order: The order's number, such as A17.
+        amount: All that was paid for it.
     """
     if order not in ORDERS:
         return f"There is no such order. The customer's orders are {', '.join(ORDERS)}."
-    return await pay(order, ORDERS[order])
+    if amount != ORDERS[order]:
+        return f"Nothing was refunded: the amount of order {order} is {ORDERS[order]}."
+    return await pay(order, amount)
 
 
 def order_in(prompt: Prompt) -> str | None:
@@ -58,7 +62,7 @@ def billing_script(prompt: Prompt) -> str | ToolCall:
     if any("awaiting approval" in str(m.content) for m in prompt.messages if m.role == "tool"):
         return "Your refund is still waiting for a manager."
     if order := order_in(prompt):
-        return call("refund_order", order=order)
+        return call("refund_order", order=order, amount=ORDERS.get(order, 0))
     return f"Which order would you like refunded? You have {', '.join(ORDERS)}."
 
 
@@ -73,7 +77,10 @@ billing = Agent(
     "billing",
     model(billing_script),
     description="Refunds orders.",
-    instructions="You are billing. Refund the order that the customer names, and tell the outcome.",
+    instructions=(
+        "You are billing. Refund the order that the customer names, and tell the outcome. "
+        f"The orders and their amounts are {ORDERS}."
+    ),
     tools=[refund_order],
     history=40,
     trust_client=False,
