@@ -103,6 +103,7 @@ class Toolbox:
             else:
                 self._add(self._tools, _as_tool(owner, item))
         self.names = frozenset({*self._tools, *self._peers})
+        self.to_approve = [tool for tool in self._tools.values() if tool.approval]
         self.workflows = [t.workflow for t in self._tools.values() if isinstance(t, CallTool)]
         self._hooked = Workflow(self._call_hooked, name="around_tool", parts=self.workflows)
 

@@ -11,6 +11,7 @@ Version 0.1.0 leaves no marks, and a marked response may have been deleted. Then
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Container
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -107,8 +108,12 @@ class Chats:
         if root is not None:
             async with self._one_large if root.running or root.size > _LARGE else nullcontext():
                 items = await self._ledger.input_items(root)
-        removed = set(value.removed)
-        return next(filter(None, (_words(i) for i in items if i["id"] not in removed)), None)
+        return title_of(items, set(value.removed))
+
+
+def title_of(items: list[Json], removed: Container[str]) -> str | None:
+    """The start of the first user's message among these."""
+    return next(filter(None, (_words(i) for i in items if i["id"] not in removed)), None)
 
 
 def _lateness(link: Link) -> tuple[bool, int, int, str]:

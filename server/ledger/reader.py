@@ -1,8 +1,8 @@
 """Reading a conversation's record.
 
-Every walk from response to response goes through `next` or `parent`. They insist that each step
-changes the depth by exactly one, so a walk ends whatever is stored, and a cycle is reported as
-damage in its own conversation.
+Every walk from response to response passes `check_step`, as `next` and `parent` do. It insists that
+each step changes the depth by exactly one, so a walk ends whatever is stored, and a cycle is
+reported as damage in its own conversation.
 """
 
 from __future__ import annotations
@@ -125,8 +125,8 @@ class Ledger:
         if start.depth % _YIELD_EVERY == _YIELD_EVERY - 1:
             await asyncio.sleep(0)
         link = await self.sibling(start, own)
-        if link is not None and link.response.depth != start.depth + change:
-            raise CheckpointUnreadable("The responses of this conversation are linked in a cycle.")
+        if link is not None:
+            check_step(start, link.response, change)
         return link
 
     async def later_child(self, parent: Response, sent: str) -> Successor | None:
@@ -284,6 +284,12 @@ class Ledger:
                 raise
             unfinished.damage = damage
         return unfinished
+
+
+def check_step(start: Response, end: Response, change: int) -> None:
+    """A step of a walk must change the depth by `change`: 1 to a child, or -1 to a parent."""
+    if end.depth != start.depth + change:
+        raise CheckpointUnreadable("The responses of this conversation are linked in a cycle.")
 
 
 def line_at(lines: list[list[Any]], depth: int) -> str:

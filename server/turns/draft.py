@@ -14,6 +14,9 @@ from .place import Place
 from .replica import Replica
 from .request import UNATTENDED, Cause, TurnRequest
 
+_REASON = "approvers_reason"
+"""The only option that an approver's request adds to the chat's. The chat is not shown it."""
+
 
 @dataclass(slots=True)
 class Choice:
@@ -85,9 +88,20 @@ def draft_response(
         response.resumed = place.cause is Cause.OPERATOR
         response.reader, response.roles = parent.reader, parent.roles
         response.manner = parent.manner
-        response.options, response.store, response.previous = parent.options, True, parent.id.own
+        response.store, response.previous = True, parent.id.own
+        response.options = {name: each for name, each in parent.options.items() if name != _REASON}
+        if reason := request.options.get("metadata", {}).get("reason"):
+            response.options[_REASON] = reason
         response.logged &= response.visible_to(caller)
     return response
+
+
+def reason_given(response: Response) -> str | None:
+    """The `metadata.reason` that its own request sent, and not what it took over from the chat."""
+    if response.from_outside:
+        return response.options.get(_REASON)
+    reason: str | None = response.options.get("metadata", {}).get("reason")
+    return reason
 
 
 def empty_response(request: TurnRequest, now: float) -> Response:

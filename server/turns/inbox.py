@@ -7,15 +7,17 @@ from collections.abc import AsyncIterator
 
 from rejoinder.engine import Caller, CheckpointUnreadable
 
-from ..errors import unknown_cursor
+from ..errors import ApiError, quote, unknown_cursor
 from ..ledger import fields, paging
 from ..ledger.pending import PendingRequest
 from ..ledger.reader import Batch, Ledger
 from ..ledger.records import Response
 from . import follow
 from .admission import admit
+from .history import outcome_of
 from .replica import Replica, log
 from .request import Cause, TurnRequest, Withdrawing
+from .settled import Decision, own_decision
 
 Listed = tuple[Response, PendingRequest]
 
@@ -38,6 +40,33 @@ async def withdraw(replica: Replica, caller: Caller, call_id: str) -> None:
     """Returns once the workflow has been told."""
     ticket = await admit(replica, TurnRequest(Cause.WITHDRAWAL, caller, Withdrawing(call_id)))
     await follow.result(replica, ticket.response, ticket.turn)
+
+
+async def outcome(
+    replica: Replica, caller: Caller, call_id: str
+) -> tuple[str | None, Decision | None]:
+    """How a request of the caller's inbox was settled, or None while it is open.
+
+    The decision comes with it if that is in the caller's own history.
+    """
+    link = await replica.ledger.of_call(caller.tenant, call_id)
+    request = link.response.request(call_id) if link else None
+    if link is None or request is None or not _is_for(replica, caller, link.response, request):
+        raise ApiError("not_found", f"Request {quote(call_id)} was not found. It may have expired.")
+    while link is not None and (successor := link.successor) is not None:
+        link = await replica.ledger.next(link)
+        if call_id in successor.settles:
+            how = outcome_of(successor, call_id) or "withdrawn"
+            if link is None or how == "timed_out":
+                return how, None
+            return how, await own_decision(replica, caller, link, call_id)
+        if link and not link.response.running and not link.response.request(call_id):
+            return "withdrawn", None  # by the workflow itself, as when the request lost a race
+    return "timed_out" if _has_lapsed(replica, request) else None, None
+
+
+def _has_lapsed(replica: Replica, request: PendingRequest) -> bool:
+    return request.deadline is not None and request.deadline <= replica.store.now()
 
 
 def _is_for(replica: Replica, caller: Caller, response: Response, request: PendingRequest) -> bool:
@@ -66,7 +95,5 @@ async def _open(replica: Replica, ledger: Ledger, caller: Caller, call_id: str) 
     if found is None or found[0].deletions.closing:
         return None
     response, request = found[0].response, found[1]
-    lapsed = request.deadline is not None and request.deadline <= replica.store.now()
-    return (
-        (response, request) if not lapsed and _is_for(replica, caller, response, request) else None
-    )
+    wanted = not _has_lapsed(replica, request) and _is_for(replica, caller, response, request)
+    return (response, request) if wanted else None

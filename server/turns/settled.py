@@ -31,6 +31,8 @@ class Decision:
     """The one that the decision made."""
     status: str
     """Of that response or, if it failed and was resumed, of the one that resumed it."""
+    stalled: bool
+    """It has failed, and can still be resumed."""
 
 
 async def decided(replica: Replica, caller: Caller, query: Query) -> AsyncIterator[list[Decision]]:
@@ -54,6 +56,16 @@ async def decided(replica: Replica, caller: Caller, query: Query) -> AsyncIterat
         yield [each for each in batch if isinstance(each, Decision)]
 
 
+async def own_decision(
+    replica: Replica, caller: Caller, made: Link, call_id: str
+) -> Decision | None:
+    """The decision that made this response, if `decided` would list it for this caller."""
+    response = made.response
+    if response.deleted or made.deletions.closing or caller.user not in (None, response.maker):
+        return None
+    return await _decision(replica.ledger, made, call_id, response.created_at)
+
+
 async def _cursor(replica: Replica, tenant: str, index: str, after: str) -> paging.Cursor:
     link = await replica.ledger.of_call(tenant, after)
     while link is not None and (successor := link.successor) is not None:
@@ -75,13 +87,13 @@ async def _decision(ledger: Ledger, link: Link, call_id: str, at: float) -> Deci
     if outcome == "answered":
         deleted, items = link.deletions.ids, await ledger.input_items(response)
         answer = answer_in([item for item in items if item["id"] not in deleted])(call_id)
-    return Decision(request, outcome, answer, at, response, await _status(ledger, link))
+    return Decision(request, outcome, answer, at, response, *await _status(ledger, link))
 
 
-async def _status(ledger: Ledger, link: Link) -> str:
+async def _status(ledger: Ledger, link: Link) -> tuple[str, bool]:
     while link.response.status == "failed":
-        resumed = (await fate_of(ledger, link)).resumed_by
+        resumed = (fate := await fate_of(ledger, link)).resumed_by
         if resumed is None or (later := await ledger.sibling(resumed, resumed.id.own)) is None:
-            break
+            return "failed", fate.is_open
         link = later
-    return link.response.status
+    return link.response.status, False

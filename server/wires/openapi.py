@@ -146,6 +146,10 @@ def _paths() -> _Schema:
     route(f"GET {at}/input_items", "listInputItems", "List a response's input", items, **paging)
     trace = _json(_record({"object": _enum("list"), "data": _list(_ref("TraceEvent"))}))
     route(f"GET {at}/trace", "getTrace", "List the run's inner events, for an operator", trace)
+    branches, path = _json(_page("Branch")), "GET /conversations/{conversation_id}/branches"
+    route(path, "listBranches", "List a conversation's branches", branches, **paging)
+    outcome = _json(_ref("RequestOutcome"))
+    route("GET /requests/{call_id}", "getRequest", "Learn how a request was settled", outcome)
 
     new_input = _either(_STRING, new_items)
     body, accepted = _record({"input": new_input}), _json(_record({"steer": _OBJECT}))
@@ -416,6 +420,11 @@ def _reply_schemas() -> _Schema:
             description=maybe_string,
             versions=_list(_INTEGER),
             outline={"description": "The agent's structure."},
+            approvals=_list(
+                _record(
+                    {"name": _STRING, "need": _INTEGER}, description=_STRING, parameters=_OBJECT
+                )
+            ),
         ),
         "Request": _record(
             {
@@ -435,6 +444,32 @@ def _reply_schemas() -> _Schema:
             settled_by=maybe_string,
             settled_at=_INTEGER,
             response_status=_STRING,
+            stalled=_BOOLEAN,
+            reason=maybe_string,
+            exclude=_nullable(_list(_STRING)),
+        ),
+        "RequestOutcome": _record(
+            {
+                "id": _STRING,
+                "object": _enum("request"),
+                "status": _enum("open", "settled"),
+                "outcome": _nullable(_enum("answered", "withdrawn", "timed_out")),
+                "decision": _nullable(_ref("Request")),
+            }
+        ),
+        "Branch": _record(
+            {
+                "id": _STRING,
+                "object": _enum("branch"),
+                "title": maybe_string,
+                "updated_at": _INTEGER,
+                "responses": _list(
+                    _record(
+                        {"id": _STRING, "held": _BOOLEAN, "from_outside": _BOOLEAN},
+                        settled=_OBJECT,
+                    )
+                ),
+            }
         ),
         "TraceEvent": _record({"type": _STRING, "at": _NUMBER}, path=_STRING, address=_STRING),
         "Error": _record({"error": _record(error, response_id=_STRING, reason=_STRING)}),

@@ -24,7 +24,30 @@ def _model(context: RequestContext, agent: Workflow) -> dict[str, Any]:
         "description": agent.description,
         "versions": context.replica.catalog.versions(agent.name),
         "outline": outline(agent),
+        "approvals": _approvals(context, agent),
     }
+
+
+def _approvals(context: RequestContext, agent: Workflow) -> list[dict[str, Any]]:
+    """The tools whose calls this caller may be asked to approve.
+
+    A request names only its tool, so a name that two different tools share is left out.
+    """
+    answerer, within = context.replica.answerer(context.caller), [agent]
+    for each in within:
+        within += [part for part in each.parts if part not in within]
+    tools = [tool for each in within for tool in getattr(each, "tools_to_approve", ())]
+    return [
+        {
+            "name": tool.spec.name,
+            "description": tool.spec.description,
+            "parameters": tool.spec.parameters,
+            "need": tool.need,
+        }
+        for tool in {tool.spec.name: tool for tool in tools}.values()
+        if all(other is tool for other in tools if other.spec.name == tool.spec.name)
+        and (answerer is None or tool.reviewer.to in (None, *answerer.roles))
+    ]
 
 
 async def list_models(context: RequestContext) -> Reply:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...http.endpoint import Handler
-from . import compact, conversations, files, lists, requests, responses, steer
+from . import branches, compact, conversations, files, lists, requests, responses, steer
 from .events import WIRE
 
 __all__ = ["ROUTES", "WIRE"]
@@ -27,10 +27,12 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", _CONVERSATION, conversations.retrieve),
     ("POST", _CONVERSATION, conversations.update),
     ("DELETE", _CONVERSATION, conversations.delete),
+    ("GET", f"{_CONVERSATION}/branches", branches.list_branches),
     ("GET", f"{_CONVERSATION}/items", conversations.list_items),
     ("POST", f"{_CONVERSATION}/items", conversations.add_items),
     ("GET", f"{_CONVERSATION}/items/{{item_id}}", conversations.retrieve_item),
     ("DELETE", f"{_CONVERSATION}/items/{{item_id}}", conversations.delete_item),
     ("GET", "/requests", requests.list_requests),
+    ("GET", "/requests/{call_id}", requests.retrieve),
     ("DELETE", "/requests/{call_id}", requests.withdraw),
 ]

@@ -16,6 +16,7 @@ from ...ledger.items import Json
 from ...ledger.pending import PendingRequest
 from ...ledger.records import Response
 from ...turns import inbox, settled
+from ...turns.draft import reason_given
 from .lists import page_from, query_of
 
 
@@ -60,6 +61,8 @@ def _settled(caller: Caller, decision: settled.Decision) -> Json:
         "settled_at": int(decision.at),
         "response_id": response.id.response,
         "response_status": decision.status,
+        "stalled": decision.stalled,
+        "reason": reason_given(response),
     }
 
 
@@ -73,10 +76,19 @@ def _entry(caller: Caller, response: Response, request: PendingRequest) -> Json:
         "status": "open",
         "asked_by": request.asked_by,
         "to": request.to,
+        "exclude": request.exclude,
         "created_at": int(request.asked_at),
         "expires_at": request.deadline and math.ceil(request.deadline),
         "response_id": response.id.response if response.visible_to(caller) else None,
     }
+
+
+async def retrieve(context: RequestContext) -> Reply:
+    """Of someone else's decision it tells only the outcome: never who made it, or the answer."""
+    caller, id = context.caller, context.path("call_id")
+    outcome, own = await inbox.outcome(context.replica, caller, id)
+    reply = {"id": id, "object": "request", "status": "settled" if outcome else "open"}
+    return json_reply(reply | {"outcome": outcome, "decision": own and _settled(caller, own)})
 
 
 async def withdraw(context: RequestContext) -> Reply:

@@ -52,6 +52,8 @@ def test_a_cycle_of_successors_spoils_only_its_own_conversation(own_venue, tenan
         ann.post(None, "News?", after=made[0])
         ann.post("shop", [*chat.history, user("News?")])
         ann.http.get(f"/conversations/{chat.conversation}/items")
+        ann.http.get(f"/conversations/{chat.conversation}/branches")
+        manager.http.get(f"/requests/{call}")
         ann.http.get(at(made[0]))
         manager.post(None, [output(call, "yes")])
         manager.http.delete(f"/requests/{call}")
