@@ -60,7 +60,7 @@ async def admit(replica: Replica, request: TurnRequest) -> Ticket:
 
 
 async def _admit_under_both(replica: Replica, request: TurnRequest, given: str) -> Ticket:
-    """The key decides which response it is, and the alias is then given to that."""
+    """Admit under the `Idempotency-Key`, and then give the gateway's id to that response."""
     alias = IdempotencyKey(replica, request, given, alias=True)
     if response := await alias.response():
         return Ticket(response)
@@ -73,7 +73,7 @@ async def _admit_under_both(replica: Replica, request: TurnRequest, given: str) 
 
 
 class _Planner:
-    """One request, over all the times that it is planned."""
+    """Plans one request, and keeps what must carry over when a lost race makes it plan again."""
 
     __slots__ = ("_replica", "_request", "_shown", "key")
 
@@ -91,7 +91,7 @@ class _Planner:
         except Outdated:
             raise
         except (ApiError, Refusal):
-            # What stood in its way may be its own copy, admitted since the look above.
+            # The refusal may be due to a copy of this request, admitted since the key was read.
             if response := await key.response():
                 return Ticket(response)
             await key.release()
@@ -181,7 +181,10 @@ def _new_id(place: Place, key: IdempotencyKey | None) -> ids.Id:
 def _note_turns(
     response: Response, run: Run, base: Base, place: Place, reading: Reading, settled: list[str]
 ) -> None:
-    """Record what this response does to the open turns of its checkpoint."""
+    """Record which open turns of its checkpoint this response resumes, gives up or leaves broken.
+
+    A later retry reads that to find where its turn can be resumed, without opening a checkpoint.
+    """
     parent = base.parent
     assert parent is not None
     running = run.running_turns()

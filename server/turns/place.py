@@ -1,4 +1,13 @@
-"""Where a turn request goes, and what it brings there."""
+"""Where a turn request goes, and what it brings there.
+
+A chat is often behind its run. While the customer was away, an approver or a timer may have
+continued the last response that the customer saw:
+
+    seen ── (an approver's answer) ── (a timer) ── at
+              └──────────── missed ──────────────┘
+
+The new turn continues `at`, and its reply begins with what the chat has missed.
+"""
 
 from __future__ import annotations
 
@@ -22,21 +31,21 @@ class Place:
     at: Link | None = None
     """The response whose checkpoint it continues; None for a new run."""
     conversation: StoredConversation | None = None
-    """Set if the request named one."""
+    """The conversation that the request named, if it named one."""
     head: Head | None = None
-    """Set if the request gave its chat a name, whose head the turn is to become."""
+    """If the client has a name for its chat: the pointer to that chat's latest response."""
     history: str | None = None
-    """The digest of the request's items, if its reply is to be found by them."""
+    """For a client that resends only text: the digest by which its next request finds this."""
 
     # What the chat knows.
     seen: Response | None = None
-    """The last response that it has seen. That is not `at` if others have continued it since."""
+    """The last response that the chat has seen."""
     missed: list[OutputItem] = field(default_factory=list)
-    """What was said meanwhile."""
+    """What the workflow has said between `seen` and `at`."""
     shown: Collection[str] = ()
-    """The requests that it has been shown. A plain message answers no other once-only request."""
+    """The requests that the chat was shown. A plain message answers no other once-only request."""
     dormant: dict[str, PendingRequest] = field(default_factory=dict)
-    """Answered requests of a broken turn, which `at` no longer lists. They resume that turn."""
+    """Requests of a broken turn that the input answers. `at` no longer lists them as pending."""
 
     # What is to happen besides the input. Turns are named by their number in the journal.
     withdraw: str | None = None
@@ -44,7 +53,7 @@ class Place:
     give_up: Sequence[str] = ()
     """Stalled turns to end for good."""
     resume_only: Sequence[str] = ()
-    """If it resumes, the turns to resume. Empty is all that are broken."""
+    """Which broken turns to resume. If it is empty, a resume takes all of them."""
 
     @property
     def parent(self) -> Response | None:
@@ -52,7 +61,7 @@ class Place:
 
     @property
     def outside(self) -> bool:
-        """It does not come from the chat."""
+        """Whether something other than the chat set the turn going."""
         return self.cause is not Cause.CHAT
 
     @property
@@ -64,7 +73,11 @@ class Place:
 
     @property
     def joins_conversation(self) -> bool:
-        """A conversation goes on through the one successor of a hold, however that is made."""
+        """Whether the new response becomes the head of a conversation that a client reads.
+
+        It does even if the request named no conversation, when it takes the only place after a
+        response of one. Otherwise that conversation could never go on.
+        """
         if self.conversation is not None or (parent := self.parent) is None:
             return self.conversation is not None
         return parent.in_conversation and (parent.held or self.outside)

@@ -85,11 +85,11 @@ class Replica:
 
         # The three steps of shutting down.
         self.draining = False
-        """It takes no new turns."""
+        """First, the replica takes no new turns."""
         self.leaving = False
-        """It hands over every turn that it has, or still gets."""
+        """Then it hands every turn that still runs over to the other replicas."""
         self.closing = False
-        """It has no turns left, and its clients must go elsewhere."""
+        """Last, with no turns left, it tells the clients that still wait to go elsewhere."""
 
         self.declined: dict[str, float] = {}
         """What is due but cannot be served here, and when to look at each again."""
@@ -98,7 +98,7 @@ class Replica:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def answerer(self, caller: Caller) -> Caller | None:
-        """A caller as requests know it: None, if there is only one and it may answer them all."""
+        """Whose roles decide what may be answered. None with no authentication: anything may be."""
         return caller if self.access.enabled else None
 
     def served_to(self, caller: Caller) -> list[Workflow]:
@@ -106,7 +106,7 @@ class Replica:
 
     @property
     def stand_in(self) -> Workflow:
-        """For a run that only ends the turns of an agent that is not served. None of it is run."""
+        """Any workflow, for a run that only ends a turn whose own agent is no longer served."""
         return next(iter(self.catalog))
 
     def encoder_for(self, response: Response) -> Encoder | None:

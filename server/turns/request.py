@@ -20,7 +20,7 @@ class Cause(Enum):
     CHAT = auto()
     APPROVER = auto()
     OPERATOR = auto()
-    """Somebody who is entitled to resumes a failure from beside its chat."""
+    """A failure is resumed by its id, and not from its chat."""
     WITHDRAWAL = auto()
     DEADLINE = auto()
     """A wait's timeout, or the end of a sleep."""
@@ -101,8 +101,9 @@ class TurnRequest:
     background: bool = False
     wire: str = RESPONSES_WIRE
     manner: str = BY_CALLS
-    """How its client is to be asked."""
+    """How a pause reaches the client: as function calls, or in words."""
     echo: dict[str, Any] = field(default_factory=dict)
+    """Fields of the response to show as the client gave them, such as a gateway's own ids."""
     input_name: str = "input"
     """What its wire calls the items, for errors."""
     idempotency_key: str | None = None

@@ -20,13 +20,13 @@ from ..ledger.pending import PendingRequest
 
 class Phase(Enum):
     PLANNED = auto()
-    """A request has made it. It has not started, and is not in the store."""
+    """A request has made the turn. It has not started, and is not in the store."""
     CLAIMED = auto()
-    """It has been taken over from the store, and has not started here."""
+    """This replica has taken the turn over from the store, and has not started it yet."""
     UNADMITTED = auto()
     """Its code runs, but nothing is stored. So it may take no step, and show nothing."""
     RUNNING = auto()
-    """It holds its lease."""
+    """It is stored, and this replica holds its lease."""
     LEAVING = auto()
     """It takes no more steps here, and will be left for another replica."""
     ENDING = auto()

@@ -88,7 +88,7 @@ def _may_withdraw(
 async def _pending_at(
     replica: Replica, locator: Locator, caller: Caller, call_id: str
 ) -> Place | None:
-    """The same look that lists a request in the inbox finds it here, so the two cannot differ."""
+    """Where a request can be withdrawn. The inbox lists by the same lookup, so the two agree."""
     while found := await replica.ledger.open_request(caller.tenant, call_id):
         link, request = found
         if not _may_withdraw(replica, caller, link.response, request):
@@ -102,7 +102,11 @@ async def _pending_at(
 async def _stalled_at(
     replica: Replica, locator: Locator, caller: Caller, call_id: str
 ) -> Place | None:
-    """The end of the line, if the turn that this request's settling set going is still stalled."""
+    """Where to give up a turn that failed after this request was settled, if it is still stalled.
+
+    The walk has two parts. It first finds the response that settled the request, which names the
+    turns that it set going. It then goes on to the end of the line, while any of those is stalled.
+    """
     link = await replica.ledger.of_call(caller.tenant, call_id)
     stalled: set[str] | None = None
     while link is not None and (successor := link.successor) is not None:

@@ -52,7 +52,7 @@ class Retry:
 
 @dataclass(slots=True)
 class Busy:
-    """That response broke, and another turn is running on its line."""
+    """The same request made a response that broke, but another turn is running on its line."""
 
     running: Response
 
@@ -64,7 +64,7 @@ Found = Same | Rival | Retry | Busy
 class Earlier:
     found: Found
     respelt: bool = False
-    """It is a twin only in its meaning, and was sent in other words or another order."""
+    """The twin gave the same answers in another order or spelling, such as "yes" for true."""
 
 
 async def find_earlier(
@@ -105,7 +105,7 @@ async def _sent_before(ledger: Ledger, place: Place, user: str | None) -> Succes
 async def _meant(
     replica: Replica, request: TurnRequest, place: Place, choice: Choice
 ) -> str | None:
-    """The request's meaning. None if it has none here, for then it cannot be the successor's."""
+    """The digest of what the request means. None if its answers do not fit: it is then no twin."""
     assert place.at is not None and choice.workflow is not None
     response = draft_response(request, place, choice, place.at.response.id, 0)
     base = await replica.checkpoints.base(response, place.at, place.conversation)
@@ -128,7 +128,7 @@ async def _what_came_of(ledger: Ledger, place: Place, twin: Successor) -> Found:
 
 
 async def _made_by(ledger: Ledger, place: Place, twin: Successor) -> Same | Rival | Link:
-    """The twin's response, as a bare link if it broke."""
+    """What the twin led to. If its response broke, this is the `Link` from which to resume it."""
     assert place.at is not None
     link = await ledger.next(place.at, twin)
     if link is None or link.response.deleted or not link.response.store:
