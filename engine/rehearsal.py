@@ -13,8 +13,8 @@ from .errors import InvalidAnswer
 from .journal.checkpoint import Checkpoint
 from .runtime.result import Result
 from .runtime.run import Run
-from .runtime.steps import Seconds, seconds
-from .runtime.wakeups import EventKey, OpenEvent, event_address
+from .runtime.steps import Seconds
+from .runtime.wakeups import EventKey, OpenEvent, end_of, event_address
 from .values.caller import Caller
 from .values.waits import Waiting
 from .workflow import NO_INPUT, RunOptions, Workflow, drive
@@ -62,9 +62,9 @@ class Rehearsal:
         """Begin a turn."""
         return await self._run(self._workflow._default if input is NO_INPUT else input)
 
-    async def skip(self, time: Seconds) -> Result:
-        """Let this much time pass. Each timer and timeout in it comes at its own moment."""
-        end = self._now + (seconds(time, "a skip") or 0)
+    async def skip(self, time: Seconds | datetime) -> Result:
+        """Let time pass, as for `ctx.sleep`. Each timer and timeout comes at its own moment."""
+        end = max(self._now, end_of(time, self._now, "Rehearsal.skip"))
         while (due := self._next_deadline()) <= end:
             self._now = max(self._now, due)
             await self._run()

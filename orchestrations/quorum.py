@@ -17,22 +17,25 @@ def quorum(
     *,
     need: int,
     to: str | None = None,
-    exclude: str | Iterable[str | None] = (),
+    exclude: str | Iterable[str | None] | None = None,
     notify: Notify | None = None,
     timeout: Timeout | None = None,
+    waiting: str | None = None,
 ) -> Awaitable[bool]:
     """Ask until `need` different users have said yes, or one says no.
 
-    The request's answer is a `bool`, or has a field `approved`. It is asked of one person at a
-    time, with `notify` and `timeout` each time. With no authentication, nobody has a name, and each
-    answer counts as another user's.
+    The request's answer is a `bool`, or has a field `approved`; one that takes text is asked as a
+    yes or no. It is asked of one person at a time, with the options of `ctx.ask` each time. With no
+    authentication, nobody has a name, and each answer counts as another user's.
     """
     check_need(need, "quorum")
-    asked = (request, bool) if isinstance(request, str) else (request,)
-    ask = partial(ctx.ask, *asked, to=to, notify=notify, timeout=timeout, signed=True)
+    asked = (request, bool) if getattr(request, "__answer_type__", str) is str else (request,)
+    ask = partial(
+        ctx.ask, *asked, to=to, notify=notify, timeout=timeout, waiting=waiting, signed=True
+    )
 
     async def vote() -> bool:
-        voted = [exclude] if isinstance(exclude, str) else list(exclude)
+        voted = [exclude] if isinstance(exclude, str) else list(exclude or ())
         for _ in range(need):
             answer = await ask(exclude=voted)
             if not _says_yes(answer.value):

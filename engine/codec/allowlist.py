@@ -20,11 +20,12 @@ from weakref import WeakSet, WeakValueDictionary
 from ..errors import clip
 from ..values.messages import Message, Part
 from ..values.usage import Usage
+from ..values.waits import Signed, Winner
 from .annotations import classes_in, field_annotations, is_engine_class
 from .classes import generic_parts, kind_of, wire_name
 from .discovery import References
 
-_BUILT_IN = {cls: f"rejoinder.{cls.__name__}" for cls in (Usage, *get_args(Part))}
+_BUILT_IN = {cls: f"rejoinder.{cls.__name__}" for cls in (Usage, Signed, Winner, *get_args(Part))}
 _BUILT_IN_NAMES = {name: cls for cls, name in _BUILT_IN.items()}
 _PLAIN = (bool, int, float, str, bytes, list, tuple, set, frozenset, dict, object, Any, Message)
 _TYPE_ARGUMENTS: dict[str, Any] = {

@@ -211,7 +211,8 @@ class Frame:
         if not isinstance(scope, Scope):
             raise UsageError(
                 "A step cannot make ctx calls or set state, as it is not run again on a restore. "
-                "Return a value from the step, and make the call in the workflow."
+                "Return a value from the step, and make the call in the workflow. A tool that "
+                "must ask or wait is written as a @workflow."
             )
         if scope.frame is not self:
             raise UsageError(

@@ -49,7 +49,7 @@ class Race:
             close_unstarted(self.branches)
             raise
         finally:
-            waits, self.state.waits = self.state.waits, []  # each refers back to the state
+            waits, self.state.waits = self.state.waits, []  # cuts a cycle of references
         entry = self.entry or self._decide(waits)
         index = entry.record["winner"]
         if index in self.returned:
@@ -76,7 +76,7 @@ class Race:
 
     async def _finish(self, strand: Strand) -> None:
         if self.entry is None and not strand.over:
-            await strand.pass_gate()  # who wins is not recorded, so a replay may not decide it
+            await strand.pass_gate()  # no winner is recorded yet, and a replay must not pick one
             self.state.close()
 
     def _decide(self, waits: list[Wait]) -> Entry:
@@ -84,7 +84,7 @@ class Race:
         lost = [w for w in waits if isinstance(w, OpenWait) and is_open(w.entry.record)]
         for wait in lost:
             wait.drop()
-            if winner in self.returned:  # after a failure, a resume may bring them back
+            if winner in self.returned:  # if it raised, a resume of the turn may reopen them
                 wait.report("withdrawn", by_caller=False)
         return self.scope.record(
             self.key,

@@ -16,6 +16,7 @@ from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from ..codec import annotations_of, rebuild_failure, record_failure
@@ -114,8 +115,11 @@ def trace_step(*, error: BaseException | None = None, **content: Any) -> None:
 
 def seconds(value: Seconds | None, what: str) -> float | None:
     number = value.total_seconds() if isinstance(value, timedelta) else value
-    if number is not None and (isinstance(number, str) or not 0 <= number < LONGEST_SECONDS):
-        raise ValueError(f"The timeout of {what} is a number of seconds from 0, not {value!r}.")
+    if number is not None and not (isinstance(number, Real) and 0 <= number < LONGEST_SECONDS):
+        raise ValueError(
+            f"The timeout of {what} is a timedelta or a number of seconds, from 0 to 300 years, "
+            f"not {value!r}."
+        )
     return number
 
 
@@ -263,11 +267,14 @@ class Step:
                 if retry is None or spent or strand.over or strand.fork.cut_off:
                     raise
                 self.observe(self.address, retried=error)
+                last = error
             self.give_up(retried=True)
             delay = min(retry.delay * 2 ** min(failures, 32), retry.max_delay)
             failures += 1
             await asyncio.sleep(delay * random.uniform(0.75, 1))
             await self.scope.frame.run.commit(strand)  # every attempt is cleared by the host
+            if strand.fork.cut_off:  # its branch has lost a race meanwhile
+                raise last
 
     async def _attempt_once(self, strand: Strand) -> Any:
         scope, strand.scope = strand.scope, None

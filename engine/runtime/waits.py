@@ -71,7 +71,7 @@ class OpenWait:
             self.settle("timed_out")
 
     def lapses(self, now: float) -> bool:
-        """Whether nothing is left but to time it out."""
+        """Whether it is to time out now."""
         return is_due(self, now)
 
     def settle(self, outcome: Outcome, answer: Json = None) -> None:

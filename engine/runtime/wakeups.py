@@ -46,7 +46,7 @@ class OpenTimer(OpenWait):
         )
 
     def announce(self) -> None:
-        """It has just been recorded. Like a once-only request, it lets no two runs go on."""
+        """Report a new wait, and hold the turn so that only one run can continue from it."""
         self.scope.owner.hold()
         if emit := self.scope.frame.run.emit:
             emit(WaitEvent(self.scope.frame.path, self.entry.address, self.waiting()))
@@ -85,7 +85,7 @@ class OpenEvent(OpenTimer):
             raise InvalidAnswer(message, field=getattr(error, "field", None)) from None
 
     def deliver(self, stored: Json) -> None:
-        """Offer it what `read` gave."""
+        """Hand it an event's data, in the form that `read` gives, and wake its strand."""
         self.arrived = (stored,)
         self.strand.wake()
 
@@ -94,11 +94,11 @@ class OpenEvent(OpenTimer):
         if run.fetch is not None and self.listening:
             try:
                 await run.fetch(self)
-            except Exception as error:  # it is the host's, and not for the workflow to catch
+            except Exception as error:  # the host has failed, which no workflow may catch
                 raise run.scheduler.halt(error) from None
 
     def lapses(self, now: float) -> bool:
-        return False  # an event that came in time goes first, so `park` decides
+        return False  # `park` times it out, once it has looked for an event that came in time
 
     async def park(self) -> None:
         if not self.fetched:
@@ -110,63 +110,68 @@ class OpenEvent(OpenTimer):
 
 
 class Sleep:
-    """One `ctx.sleep`. How long it lasts is recorded once, and is no part of its fingerprint."""
+    """One `ctx.sleep`. Its end is recorded once, and a replay ignores the time that it is given.
+
+    So code may work out the time that is left, although that is negative when the run wakes.
+    """
 
     def __init__(self, scope: Scope, time: Seconds | datetime) -> None:
-        self.scope, self.time = scope, _checked(time, scope.frame.run.clock())
-        self.key = scope.claim()
+        self.scope, self.time, self.key = scope, time, scope.claim()
         self.entry = scope.recorded(self.key, "timer", "sleep")
+        if self.entry is None:  # a bad time is refused at the call, though it counts from `await`
+            end_of(time, scope.frame.run.clock(), "ctx.sleep")
 
     async def run(self) -> None:
-        scope, time, path = self.scope, self.time, self.scope.frame.path
+        scope, path = self.scope, self.scope.frame.path
         strand = await begin(scope, self.entry)
         if (entry := self.entry) is None:
             fields = new_wait(scope, self.key, "sleep", path, None)
-            ends = time.timestamp() if isinstance(time, datetime) else fields["at"] + time
+            ends = end_of(self.time, fields["at"], "ctx.sleep")
             entry = scope.record(self.key, "timer", "sleep", deadline=ends, **fields)
         timer = OpenTimer(scope, entry, strand)
         if self.entry is None:
             timer.announce()
-            if strand.fork.scheduler.should_yield():  # a time that has passed pauses nothing
+            if strand.fork.scheduler.should_yield():  # a loop of sleep(0) would never yield
                 await strand.wait(asyncio.sleep(0))
         if await timer.outcome() == "withdrawn":
             error = RequestWithdrawn(f"The sleep in {path} was withdrawn.")
             raise with_notice(error, "The wait was withdrawn.")
 
 
-def _checked(time: object, now: float) -> float | datetime:
+def end_of(time: object, now: float, what: str) -> float:
+    """The moment that a length of time or a datetime leads to. Errors name `what` was given it."""
     if isinstance(time, datetime):
         if time.utcoffset() is None:
             raise ValueError(
-                f"ctx.sleep was given {time}, a naive datetime, which is another moment in each "
+                f"{what} was given {time}, a naive datetime, which is another moment in each "
                 "time zone. Give it a tzinfo."
             )
         if time.timestamp() - now < LONGEST_SECONDS:
-            return time
+            return time.timestamp()
     elif isinstance(time, timedelta | int | float) and not isinstance(time, bool):
         number = time.total_seconds() if isinstance(time, timedelta) else time
         if number < 0:
-            raise ValueError(f"ctx.sleep was given a negative time, {time!r}.")
+            raise ValueError(f"{what} was given a negative time, {time!r}.")
         if number < LONGEST_SECONDS:
-            return number
+            return now + number
     else:
-        raise TypeError(f"ctx.sleep takes seconds, a timedelta or a datetime, not {clip(time)}.")
-    raise ValueError(f"ctx.sleep needs a time that ends within 300 years, not {time!r}.")
+        raise TypeError(f"{what} takes seconds, a timedelta or a datetime, not {clip(time)}.")
+    raise ValueError(f"{what} needs a time that ends within 300 years, not {time!r}.")
 
 
 class WaitFor:
-    """One `ctx.wait_for`."""
+    """One `ctx.wait_for`. As with a sleep, a replay ignores its timeout."""
 
     def __init__(
         self, scope: Scope, name: str, data_type: Any, key: EventKey, timeout: Seconds | None
     ) -> None:
         self.name, self.event_key = event_address(name, key)
         self.scope, self.data_type = scope, data_type
-        self.timeout = seconds(timeout, "ctx.wait_for")
         answer_schema(data_type)  # a bad type fails here, not when an event comes
         self.print = f"{scope.frame.fingerprint([self.event_key])}.{schema_fingerprint(data_type)}"
         self.key = scope.claim()
         self.entry = scope.recorded(self.key, "event", name, self.print)
+        self.timeout = None if self.entry else seconds(timeout, "ctx.wait_for")
 
     async def run(self) -> Any:
         scope, name, path = self.scope, self.name, self.scope.frame.path

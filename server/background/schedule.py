@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import math
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
-from rejoinder.engine import Caller, InvalidInput, Workflow, clip
+from rejoinder.engine import Caller, InvalidInput, NotStorable, Workflow, clip
 from rejoinder.engine.host import input_text
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
     "@weekly": "0 0 * * 0",
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
 }
 _SHORTEST, _LONGEST = 0.1, 1e10
+_DOWNTIME = 1
+"""A firing that is this many seconds late was missed, and gives way to a later one that is due."""
 
 
 class Schedule:
@@ -35,7 +39,7 @@ class Schedule:
         *,
         cron: str | None = None,
         every: float | timedelta | None = None,
-        zone: str | ZoneInfo | None = None,
+        zone: str | tzinfo | None = None,
         input: Any = None,
         caller: Caller | None = None,
         name: str | None = None,
@@ -56,31 +60,40 @@ class Schedule:
         self._cron = None if cron is None else self._read_cron(cron)
         try:
             self._text = input_text(workflow, input)
-        except InvalidInput as error:
+        except (InvalidInput, NotStorable) as error:
             raise self._bad(f"cannot start {workflow.name} with its input=. {error}") from None
 
     def _bad(self, what: str) -> ValueError:
         return ValueError(f"The schedule {self.name!r} {what.rstrip('.')}.")
 
-    def _read_zone(self, zone: str | ZoneInfo | None) -> Any:
+    def _read_zone(self, zone: str | tzinfo | None) -> tzinfo:
+        if zone is None or isinstance(zone, tzinfo):
+            return zone or UTC
         try:
-            return UTC if zone is None else zone if isinstance(zone, ZoneInfo) else ZoneInfo(zone)
+            return ZoneInfo(zone)
         except (ZoneInfoNotFoundError, ValueError, TypeError, OSError):
             raise self._bad(
                 f"has the zone {clip(zone)}, which is no name such as 'Europe/Berlin'"
             ) from None
 
-    def _read_every(self, every: object) -> float:
+    def _read_every(self, every: float | timedelta) -> float:
         number = every.total_seconds() if isinstance(every, timedelta) else every
-        if type(number) in (int, float) and _SHORTEST <= number < _LONGEST:  # type: ignore[operator]
-            return float(number)  # type: ignore[arg-type]
-        raise self._bad(f"has every={clip(every)}. Give a time from 0.1 seconds to 300 years")
+        is_number = isinstance(number, int | float) and not isinstance(number, bool)
+        if is_number and _SHORTEST <= number < _LONGEST:
+            return float(number)
+        raise self._bad(
+            f"has every={clip(every)}. Give 0.1 seconds to 300 years, as a number or a timedelta"
+        )
 
     def _read_cron(self, cron: object) -> str:
         wrong = f"has the cron expression {clip(cron)}"
         if not isinstance(cron, str):
             raise self._bad(f"{wrong}, which is not text")
         expression = _NICKNAMES.get(cron.strip().lower(), cron)
+        if (
+            len(expression.split()) != 5
+        ):  # a sixth is the second in some dialects, the year in others
+            raise self._bad(f"{wrong}. Give five fields: minute, hour, day, month and weekday")
         try:
             next(CronSim(expression, datetime.now(self._zone)))
         except CronSimError as error:
@@ -94,20 +107,25 @@ class Schedule:
             count = math.floor(time / self._every)
             return next(t for n in range(count, count + 3) if (t := n * self._every) > time)
         assert self._cron is not None
-        # From within an hour that daylight saving repeats, the first may lie in its first round.
+        # Started in an hour that daylight saving repeats, CronSim may first give an earlier time.
         moments = CronSim(self._cron, datetime.fromtimestamp(time, self._zone))
         return next((t for moment in moments if (t := moment.timestamp()) > time), math.inf)
 
-    def _last_between(self, after: float, until: float) -> float | None:
-        """It searches back from `until`, so that a long downtime costs no more than a short one."""
+    def _due(self, last: float, now: float) -> list[float]:
+        """The times to fire since the `last` firing: all of them or, after downtime, the latest."""
+        if now - self._next_after(last) < _DOWNTIME:
+            return self._between(last, now)
+        # It searches back from now, so that a long downtime costs no more than a short one.
         reach = self._every or 1.0
-        while True:
-            start, last = max(after, until - reach), None
-            while (time := self._next_after(start if last is None else last)) <= until:
-                last = time
-            if last is not None or start == after:
-                return last
+        while not (times := self._between(max(last, now - reach), now)):
             reach *= 4
+        return times[-1:]
+
+    def _between(self, after: float, until: float) -> list[float]:
+        times = []
+        while (after := self._next_after(after)) <= until:
+            times.append(after)
+        return times
 
     def __repr__(self) -> str:
         return f"<Schedule {self.name}>"

@@ -49,7 +49,7 @@ class Schedules:
     def __init__(self, replica: Replica, schedules: Sequence[Schedule]) -> None:
         self._replica = replica
         self._look_at = dict.fromkeys(schedules, 0.0)
-        """Until then, a schedule costs no read. One that is being looked at is not here."""
+        """When each schedule next needs a look. One that is being fired is left out."""
 
     def attend(self, now: float) -> None:
         for schedule in [each for each, at in self._look_at.items() if at <= now]:
@@ -66,16 +66,17 @@ class Schedules:
             self._look_at[schedule] = again
 
     async def _catch_up(self, schedule: Schedule, now: float) -> float:
-        """Fire the last time that has come, unless that is done. Returns the next."""
+        """Make the firings that are due. Returns the time of the next."""
         replica, following = self._replica, schedule._next_after(now)
         firings = Firings(replica.store, schedule.caller.tenant, schedule.name)
-        last = await firings.last()
-        due = now if last is None else schedule._last_between(last, now)
-        if due is not None:
-            if last is not None:
-                await self._fire(schedule, due)
-            needed_at = following if math.isfinite(following) else now
-            await firings.advance(due, needed_at + replica.settings.retention_seconds)
+        needed_at = following if math.isfinite(following) else now
+        keep_until = needed_at + replica.settings.retention_seconds
+        if (last := await firings.last()) is None:  # a new schedule has missed nothing
+            await firings.advance(now, keep_until)
+        elif due := schedule._due(last, now):
+            for time in due:
+                await self._fire(schedule, time)
+            await firings.advance(due[-1], keep_until)
         return following
 
     async def _fire(self, schedule: Schedule, time: float) -> None:
@@ -87,7 +88,8 @@ class Schedules:
             [message_item("user", [Text(schedule._text)])],
             {"metadata": {"schedule": schedule.name, "scheduled_at": f"{time:.3f}"}},
             background=True,
-            idempotency_key=f"schedule\n{schedule.name}\n{time!r}",  # no header holds a line break
+            # No header can hold a line break, so no client can take this key.
+            idempotency_key=f"schedule\n{schedule.name}\n{time!r}",
         )
         with suppress(KeyReused):  # it was fired with an earlier deploy's input, or deleted since
             response = (await admit(self._replica, request)).response

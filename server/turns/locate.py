@@ -15,7 +15,7 @@ from ..errors import ApiError, quote, unknown_call
 from ..ledger import ids
 from ..ledger.items import Item, from_listed
 from ..ledger.reader import Link, StoredConversation
-from ..ledger.records import Response
+from ..ledger.records import Response, Successor
 from . import refusals
 from .follow import ended
 from .history import NewInput, Round, calls_in, clues, flat, read_input, rest, rounds
@@ -159,6 +159,9 @@ class Locator:
             following = await self.next_ended(link)
             if following is None or not (following.response.can_go_on or following.successor):
                 break
+            if unanswered := await self._ended_unanswered(calls, link, following):
+                link = replace(link, successor=_having_settled(successor, unanswered))
+                break
             link = following
             if successor.outside:
                 place.missed += link.said()
@@ -173,6 +176,19 @@ class Locator:
         if link.response.resumable:
             await self._find_dormant(place, link.response)
         return link
+
+    async def _ended_unanswered(
+        self, calls: set[str], link: Link, following: Link
+    ) -> dict[str, str]:
+        """The outcomes of those calls that lost a race or timed out while `following` ran.
+
+        A successor's record has only what was settled as it began. Its trace has the rest.
+        """
+        gone = (_pending(link) - _pending(following)) & calls if calls and link.spent else None
+        if not gone:
+            return {}
+        rows = await self._ledger.trace(following.response)
+        return {row[4]: row[5] for row in rows if row[0] == "answer" and row[4] in gone}
 
     async def _shown(self, seen: Response) -> list[str]:
         """The requests that a chat which has seen this response was last shown."""
@@ -273,6 +289,11 @@ def _added(conversation: StoredConversation) -> list[Item]:
     for item in items:
         item.listed["id"], item.id = item.id, None
     return items
+
+
+def _having_settled(successor: Successor, unanswered: dict[str, str]) -> Successor:
+    settles = [*successor.settles, *unanswered]
+    return replace(successor, settles=settles, unanswered=successor.unanswered | unanswered)
 
 
 def _pending(link: Link | None) -> set[str]:

@@ -64,11 +64,11 @@ class Resent:
 
         Returns the last such response that the round's input begins with, and the round's rest.
         """
-        while link.spent:
+        while link.successor is not None:
             for seam in _seams(current):
                 before = current.sent[:seam]
                 child = await self._child(link, sent_digest(before), Round(before))
-                if child is not None and (child.response.broken or not child.response.output):
+                if child is not None and _is_passed(link, child.response):
                     link, current = child, Round(current.sent[seam:], current.reply)
                     break
             else:
@@ -124,6 +124,17 @@ class Resent:
                 break
             link = await self._ledger.next(link)
         return link
+
+
+def _is_passed(parent: Link, child: Response) -> bool:
+    """Whether a history goes on from a child that left no reply, rather than send its input again.
+
+    It must if the parent can have no other child, or if the child still waits: a second run of
+    that input would wait beside the first, and then do its work again.
+    """
+    if child.broken:
+        return parent.spent
+    return not child.output and (parent.spent or bool(child.waiting))
 
 
 def shows(response: Response, resent: Round) -> bool:

@@ -12,6 +12,7 @@ from rejoinder import (
     Graph,
     InvalidAnswer,
     RequestWithdrawn,
+    Retry,
     UsageError,
     WorkflowChanged,
     workflow,
@@ -343,3 +344,62 @@ async def test_a_long_step_that_loses_goes_on_saving_and_spoils_nothing(outlasts
     stored = type(paused.checkpoint).loads(paused.checkpoint.dumps())
     ended = await outer.run(checkpoint=stored, answers={paused.pending[0].id: "yes"})
     assert (ended.outputs, saved) == ([(1, "yes")], [2])
+
+
+@pytest.mark.parametrize("timeout", [-1, math.inf, "5", datetime(2100, 1, 1)])
+async def test_a_bad_timeout_is_refused_by_name(timeout):
+    async def wait(ctx):
+        await ctx.wait_for("paid", timeout=timeout)
+
+    with pytest.raises(ValueError, match=r"The timeout of ctx\.wait_for is a timedelta"):
+        await started(wait)
+
+
+async def test_a_wait_for_the_time_that_is_left_is_replayed_when_none_is():
+    @workflow
+    async def wait(ctx):
+        await ctx.sleep(noon - run.now)
+        try:
+            await ctx.wait_for("paid", timeout=noon + DAY - run.now)
+        except TimeoutError:
+            return await ctx.ask("Still there?")
+
+    run = Rehearsal(wait)
+    noon = run.now + DAY
+    await run.send()
+    await run.skip(noon + 5 * DAY)
+    await run.answer("yes")
+    assert run.outputs == ["yes"]
+
+
+async def test_a_winner_and_a_signed_answer_are_stored_with_no_declaration():
+    @workflow
+    async def child(ctx):
+        return await ctx.race(ctx.sleep(DAY), ctx.ask("Agreed?", Receipt, signed=True))
+
+    async def parent(ctx):
+        ctx.state.set("won", await ctx.call(child))
+        await ctx.sleep(DAY)
+        won = ctx.state.get("won")
+        return won.index, won.value.user, won.value.value
+
+    run = await started(parent)
+    await run.answer({"amount": 3}, user="ann")
+    await run.skip(DAY)
+    assert run.outputs == [(1, "ann", Receipt(amount=3))]
+
+
+async def test_a_step_that_loses_between_two_attempts_is_not_tried_again():
+    attempts, failed = [], asyncio.Event()
+
+    async def pay():
+        attempts.append("pay")
+        failed.set()
+        raise ConnectionError
+
+    @workflow
+    async def bounded(ctx):
+        paying = ctx.step(pay, retry=Retry(3, delay=0.2))
+        return (await ctx.race(paying, ctx.step(failed.wait))).index
+
+    assert ((await bounded.run()).outputs, attempts) == ([1], ["pay"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rejoinder import Caller, InvalidAnswer, UsageError, tool, workflow
+from rejoinder import Caller, InvalidAnswer, Request, UsageError, tool, workflow
 from rejoinder.orchestrations import quorum
 from rejoinder.testing import Rehearsal
 
@@ -29,6 +29,21 @@ async def test_a_quorum_needs_every_yes_and_one_no(votes, verdict, users):
     for vote, user in zip(votes, users, strict=False):
         await run.answer(vote, user=user, roles="senior")
     assert (run.outputs, run.pending) == ([verdict], [])
+
+
+async def test_a_quorum_asks_any_request_for_a_yes_and_may_exclude_a_nameless_caller():
+    class Merge(Request):
+        company: str
+
+    @workflow
+    async def merger(ctx):
+        request = Merge(company="Acme")
+        return await quorum(ctx, request, need=1, exclude=ctx.caller.user, waiting="Soon.")
+
+    run = Rehearsal(merger)
+    await run.send()
+    assert [(each.answer_type, each.waiting) for each in run.pending] == [(bool, "Soon.")]
+    assert (await run.answer(False)).outputs == [False]
 
 
 async def test_nobody_votes_twice():

@@ -1,7 +1,7 @@
 """When a schedule fires, and which ones are refused."""
 
 import math
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -43,8 +43,17 @@ def test_a_cron_time_comes_once_across_daylight_saving(cron, start, expected):
 @pytest.mark.parametrize("when", [{"cron": "* * * * *"}, {"every": timedelta(minutes=1)}])
 def test_of_the_times_that_were_missed_only_the_last_is_due(when):
     schedule, now = Schedule(report, **when), 1_700_000_050
-    assert schedule._last_between(now - 10**8, now) == 1_700_000_040
-    assert schedule._last_between(1_700_000_040, now) is None
+    assert schedule._due(now - 10**8, now) == [1_700_000_040]
+    assert schedule._due(1_700_000_040, now) == []
+
+
+def test_no_time_is_skipped_for_lying_between_two_sweeps():
+    assert Schedule(report, every=0.125)._due(100, 100.3) == [100.125, 100.25]
+
+
+@pytest.mark.parametrize(("zone", "hours"), [(None, 24), (UTC, 24), (BERLIN, 23)])
+def test_a_zone_may_be_any_tzinfo(zone, hours):
+    assert Schedule(report, cron="@midnight", zone=zone)._next_after(0) == hours * 3600
 
 
 @pytest.mark.parametrize(
@@ -54,6 +63,8 @@ def test_of_the_times_that_were_missed_only_the_last_is_due(when):
         ({"cron": "@daily", "every": 5}, "either cron= or every="),
         ({"cron": "61 * * * *"}, r"cron expression '61 \* \* \* \*'.*minute"),
         ({"cron": "daily"}, "cron expression 'daily'"),
+        ({"cron": "0 3 * * * *"}, "five fields"),
+        ({"every": 5, "input": object()}, "input="),
         ({"cron": "0 0 30 2 *"}, "cron expression"),
         ({"cron": "@daily", "zone": "Mars/Olympus"}, "zone 'Mars/Olympus'"),
         ({"cron": "@daily", "zone": "Europe"}, "zone 'Europe'"),

@@ -82,6 +82,10 @@ def test_the_loser_of_a_race_is_withdrawn_and_takes_no_event(site, tenant, ann, 
     paused = ann.create("either", job.name)
     posted(bank, job.name)
     assert (text(continued(ann, paused)), inbox(boss)) == ("Branch 0.", [])
+    [lost] = [wait["id"] for wait in paused["pending"] if wait["to"]]
+    late = boss.post(None, [output(lost, "yes")])
+    assert refusal(late) == (409, "already_continued")
+    assert late.json()["error"]["reason"] == "withdrawn"
 
     paused = ann.create("either", job.name)
     boss.create(None, [output(inbox(boss)[0]["id"], "yes")])

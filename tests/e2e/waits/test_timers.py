@@ -25,6 +25,14 @@ def test_a_sleep_ends_its_response_in_silence_and_its_outcome_reaches_the_chat(a
     assert text(chat.say(f"{job.name}-2 0")) == "Awake.Awake."
 
 
+def test_a_resent_history_goes_on_from_a_silent_sleep_and_does_not_begin_it_again(ann, job):
+    chat = Chat(ann, "resent items", model="nap")
+    chat.say(f"{job.name}-1 0")
+    continued(ann, chat.say(f"{job.name} 0.2"))
+    assert text(chat.say(f"{job.name}-2 0")) == "Awake.Awake."
+    assert (job.effects, (job + "-2").effects) == (["woke"], ["woke"])
+
+
 def test_a_sleep_is_no_request_but_its_owner_can_withdraw_it(site, tenant, ann, job):
     paused = ann.create("nap", f"{job.name} 9999")
     id = paused["pending"][0]["id"]
