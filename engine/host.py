@@ -24,7 +24,7 @@ from .runtime import catalog
 from .runtime.run import Run, as_answer
 from .runtime.turns import Input
 from .runtime.waits import notice_of
-from .runtime.wakeups import OpenEvent, event_address
+from .runtime.wakeups import OpenEvent, event_key, event_name
 from .values.messages import Message, Role, dump_message, emptied, load_message
 from .workflow import Workflow
 
@@ -68,7 +68,8 @@ __all__ = [
     "dump_message",
     "dumps",
     "emptied",
-    "event_address",
+    "event_key",
+    "event_name",
     "input_text",
     "is_beyond_first_release",
     "is_held",

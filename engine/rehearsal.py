@@ -14,7 +14,7 @@ from .journal.checkpoint import Checkpoint
 from .runtime.result import Result
 from .runtime.run import Run
 from .runtime.steps import Seconds
-from .runtime.wakeups import EventKey, OpenEvent, end_of, event_address
+from .runtime.wakeups import EventKey, OpenEvent, end_of, event_key, event_name
 from .values.caller import Caller
 from .values.waits import Waiting
 from .workflow import NO_INPUT, RunOptions, Workflow, drive
@@ -77,7 +77,7 @@ class Rehearsal:
 
     async def post(self, name: str, data: Any = None, *, key: EventKey = "") -> Result:
         """Post an event. If nothing waits for it, it is kept for a day."""
-        address = event_address(name, key)
+        address = event_name(name), event_key(key)
         ids = [w.id for w in self.waiting if w.type == "event" and (w.kind, w.key) == address]
         if ids:
             return await self._run(delivering=dict.fromkeys(ids, data))

@@ -88,7 +88,7 @@ class RaceState:
         self.steps: dict[Strand, str] = {}
         """The addresses of the steps in flight."""
         self.late: set[str] = set()
-        """Those of the steps that were in flight when it closed."""
+        """The addresses of the steps that were in flight when it closed."""
 
     def close(self) -> None:
         self.closed = True
@@ -179,7 +179,7 @@ class Fork:
     ) -> None:
         self.scheduler, self._race = scheduler, race
         self.races: tuple[RaceState, ...] = waiter.fork.races if waiter else ()
-        """Those that it lies within, and the one that it is."""
+        """The races that it lies within, itself included if it is one."""
         if race is not None:
             self.races += (race,)
         self.results: dict[Any, Any] = {}

@@ -165,7 +165,7 @@ class WaitFor:
     def __init__(
         self, scope: Scope, name: str, data_type: Any, key: EventKey, timeout: Seconds | None
     ) -> None:
-        self.name, self.event_key = event_address(name, key)
+        self.name, self.event_key = event_name(name), event_key(key)
         self.scope, self.data_type = scope, data_type
         answer_schema(data_type)  # a bad type fails here, not when an event comes
         self.print = f"{scope.frame.fingerprint([self.event_key])}.{schema_fingerprint(data_type)}"
@@ -194,15 +194,19 @@ class WaitFor:
                 raise with_notice(error, "The wait was withdrawn.")
 
 
-def event_address(name: object, key: object) -> tuple[str, str]:
-    """An event's name and key, as they are compared. The key 17 is the key "17"."""
+def event_name(name: object) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= LONGEST_NAME:
         raise ValueError(
             f"An event's name is text of 1 to {LONGEST_NAME} characters, not {clip(name)}."
         )
+    return name
+
+
+def event_key(key: object) -> str:
+    """A key as it is compared: 17 is "17", and a member of a text enum is its value."""
     if isinstance(key, bool) or not isinstance(key, EventKey) or len(str(key)) > LONGEST_NAME:
         raise ValueError(
             f"An event's key is a whole number, or text of up to {LONGEST_NAME} characters, "
             f"not {clip(key)}."
         )
-    return name, key[:] if isinstance(key, str) else str(key)
+    return key[:] if isinstance(key, str) else str(key)

@@ -26,7 +26,7 @@ class DueScanner:
         self._handlers, self._queue = handlers, queue
 
     async def scan(self, now: float, until: float, *, events: bool) -> None:
-        """No wake-up waits for the index of `events`, so that need not be read each time."""
+        """Attend to what is due. The index of `events` wakes no run, so some rounds skip it."""
         replica = self._replica
         replica.declined = {member: at for member, at in replica.declined.items() if at > now}
         names = [of(agent.name) for agent in replica.catalog for of in (fields.due, fields.wake)]

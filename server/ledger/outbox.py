@@ -49,7 +49,7 @@ async def read(store: Store, key: Key, id: str) -> Webhook | None:
 
 
 async def put_off(store: Store, key: Key, webhook: Webhook, until: float) -> Webhook | None:
-    """None if another replica has changed it since it was read."""
+    """Keep all replicas from it until then. None if another has changed it since it was read."""
     name, later = fields.WEBHOOK + webhook.id, replace(webhook, not_before=until, nonce=ids.mint())
     later.stored = dump(later)
     if not await store.write(key, Write({name: webhook.stored}, {name: later.stored}, proof=name)):

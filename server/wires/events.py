@@ -1,13 +1,14 @@
-"""/events"""
+"""POST /events."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from functools import partial
 
 from starlette.responses import Response as Reply
 
-from rejoinder.engine.host import event_address
+from rejoinder.engine.host import event_key, event_name
 
 from ..errors import ApiError, quote
 from ..http.body import parse_json
@@ -32,17 +33,21 @@ def _parse(body: bytes, max_depth: int) -> events.Post:
     for unknown in sorted(given.keys() - {"name", "key", "data"}):
         message = f"An event has a 'name', a 'key' and 'data', but no {quote(unknown)}."
         raise ApiError("invalid_request", message, param=unknown)
-    name, key = identifier(given.get("name"), "name"), given.get("key")
+    name, key = given.get("name"), given.get("key")
+    name = _checked(event_name, identifier(name, "name"), "name")
+    key = "" if key is None else _checked(event_key, key, "key")
     data = json.dumps(given.get("data"), ensure_ascii=False, separators=(",", ":"))
-    for param, address in (("name", (name, "")), ("key", (name, "" if key is None else key))):
-        try:
-            name, checked_key = event_address(*address)
-        except ValueError as error:
-            raise ApiError("invalid_request", str(error), param=param) from None
     if len(data.encode()) > events.MOST_BYTES:
         message = f"An event's data may take {events.MOST_BYTES:,} bytes. Send a reference instead."
         raise ApiError("request_too_large", message, param="data")
-    return events.Post(name, checked_key, data)
+    return events.Post(name, key, data)
+
+
+def _checked(read: Callable[[object], str], value: object, param: str) -> str:
+    try:
+        return read(value)
+    except ValueError as error:
+        raise ApiError("invalid_request", str(error), param=param) from None
 
 
 ROUTES: list[tuple[str, str, Handler]] = [("POST", "/events", post_event)]
