@@ -4,19 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import re
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
 from statistics import median
+from typing import NamedTuple
 
-from tests.support.processes import Process, Server, free_port
+from tests.support.processes import Process, Server
 
 from . import rig
-from .drive import Connection, Refused, cpu_seconds, expect, peak_bytes, percentile, resident_bytes
+from .drive import (
+    Connection,
+    Refused,
+    cpu_seconds,
+    expect,
+    peak_bytes,
+    percentile,
+    resident_bytes,
+    share_of_a_core,
+)
 
 _SENT = re.compile(rb'"delta":"([\d.]+) ')
-_DELTAS, _GAP_MS, _ROUNDS = 100, 20, 5
+_DELTAS, _GAP_MS = 100, 20
 _RAMP_SECONDS = 0.3
 
 
@@ -24,33 +35,38 @@ _RAMP_SECONDS = 0.3
 def _served(**env: str) -> Iterator[tuple[Server, str]]:
     """Rejoinder on Redis, and the URL of its agent's model."""
     rig.allow_many_sockets()
-    port = free_port()
-    url = f"http://127.0.0.1:{port}"
-    with (
-        rig.redis() as redis,
-        Process([sys.executable, rig.HERE / "paced_model.py", str(port)], port),
-        rig.rejoinder(redis.url, BENCH_MODEL_URL=url, **env) as ours,
-    ):
-        yield ours, url
+    with rig.redis() as redis, rig.script("paced_model.py") as model:
+        url = f"http://127.0.0.1:{model.port}"
+        with rig.rejoinder(redis.url, "agent", "echo", BENCH_MODEL_URL=url, **env) as ours:
+            yield ours, url
 
 
-async def _turn(port: int, deltas: int, pace: str, start: float = 0) -> list[float]:
-    """Each delta's delay in milliseconds: a delta is the time at which the model sent it."""
+class _Arrivals(NamedTuple):
+    delays: list[float]
+    """Each delta's way from the model to the client, in milliseconds."""
+    first: float
+    last: float
+
+
+async def _turn(port: int, deltas: int, pace: str, start: float = 0) -> _Arrivals:
+    """One stream from paced_model.py, each of whose deltas holds the time at which it was sent."""
     await asyncio.sleep(start)
     connection, delays, chunk = await Connection.open(port, "agent"), [], b""
-    completed, rest = False, b""
+    completed, rest, first, now = False, b"", 0.0, 0.0
     try:
         async for chunk in connection.chunks(input=f"{deltas} {pace}", stream=True):
             now = time.time()
             data = rest + chunk  # A very large batch is cut anywhere.
             whole, _, rest = data.rpartition(b"\n")
             delays += [1e3 * (now - float(at)) for at in _SENT.findall(whole)]
+            if delays and not first:
+                first = now
             completed = completed or b"event: response.completed" in whole
     finally:
         connection.close()
     expect(len(delays) == deltas, f"{len(delays)} deltas of {deltas}, then {chunk[-300:]!r}")
     expect(completed, chunk[-300:])
-    return delays
+    return _Arrivals(delays, first, now)
 
 
 async def _warm_up(port: int) -> None:
@@ -62,104 +78,106 @@ async def _round(server: Process, clients: int) -> tuple[float, float, float]:
     """Microseconds of CPU for a delta, and the median and 99th percentile of their delays."""
     before, starts = cpu_seconds(server.pid), (_RAMP_SECONDS * n / clients for n in range(clients))
     turns = await asyncio.gather(*(_turn(server.port, _DELTAS, str(_GAP_MS), s) for s in starts))
-    delays = [delay for turn in turns for delay in turn]
+    delays = [delay for turn in turns for delay in turn.delays]
     cpu = 1e6 * (cpu_seconds(server.pid) - before) / len(delays)
     return cpu, percentile(delays, 0.5), percentile(delays, 0.99)
 
 
-async def agent(*clients: int) -> None:
-    rows, port = [], free_port()
-    with (
-        _served() as (ours, url),
-        Process([sys.executable, rig.HERE / "relay.py", str(port), url], port) as relay,
-    ):
+async def agent(rounds: int) -> None:
+    rows = []
+    with _served() as (ours, url), rig.script("relay.py", url) as relay:
         await asyncio.gather(_warm_up(ours.port), _warm_up(relay.port))
-        for count in clients or (1, 32, 200):
-            rounds = [
-                (*await _round(ours, count), *await _round(relay, count))
-                for _ in range(_ROUNDS if count > 1 else 1)
+        for clients in (1, 32, 200):
+            found = [
+                (*await _round(ours, clients), *await _round(relay, clients))
+                for _ in range(rounds if clients > 1 else 1)
             ]
-            cpu, p50, p99, least, *delays = map(median, zip(*rounds, strict=True))
-            ratio = median(found[0] / found[3] for found in rounds)
-            rows.append([count, cpu, least, ratio, p50, p99, *delays])
+            cpu, p50, p99, relay_cpu, *relay_delays = map(median, zip(*found, strict=True))
+            ratio = median(each[0] / each[3] for each in found)
+            rows.append([clients, cpu, relay_cpu, ratio, p50, p99, *relay_delays])
     header = ["Clients", "µs a delta", "Relay", "Times the relay"]
-    header += ["Delay p50, ms", "p99", "Relay p50", "Relay p99"]
-    rig.table(f"Through an agent, {_DELTAS} deltas at {1000 // _GAP_MS} a second", header, rows)
+    rig.table([*header, "Delay p50, ms", "p99", "Relay p50", "Relay p99"], rows)
 
 
-async def _stream_many(port: int, count: int, ramp: float, deltas: int, gap_ms: int) -> list[float]:
-    """The delays of the streams that were admitted. One that is cut short stops the run."""
+async def _stream_many(
+    port: int, count: int, ramp: float, deltas: int, gap_ms: int
+) -> dict[str, float]:
+    """Start streams evenly over `ramp` seconds. Each must be whole, or be refused with a 503."""
+    delays: list[float] = []
+    changes: list[tuple[float, int]] = []  # when a stream opens (+1) or ends (-1)
 
-    async def client(start: float) -> list[float]:
+    async def client(start: float) -> None:
         try:
-            return await _turn(port, deltas, str(gap_ms), start)
+            arrivals = await _turn(port, deltas, str(gap_ms), start)
         except Refused as refusal:
             expect(b"http/1.1 503" in refusal.head and b"retry-after" in refusal.head, refusal)
-            return []
+        else:
+            delays.extend(arrivals.delays)
+            changes.extend([(arrivals.first, +1), (arrivals.last, -1)])
 
-    turns = await asyncio.gather(*(client(ramp * n / count) for n in range(count)))
-    return [delay for turn in turns for delay in turn]
+    await asyncio.gather(*(client(ramp * n / count) for n in range(count)))
+    whole = len(delays) // deltas
+    return {
+        "Offered": count,
+        "Whole": whole,
+        "Refused with 503": count - whole,
+        "Most at once": max(accumulate(change for _, change in sorted(changes))),
+        "Delay p50, ms": percentile(delays, 0.5),
+        "Delay p99, ms": percentile(delays, 0.99),
+    }
 
 
-async def crowd(count: int = 3000) -> None:
-    """They begin at 200 a second, and all are open together for ten seconds."""
+async def crowd(count: int) -> None:
+    """They begin at 200 a second, with a delta a second, and last until all have run for ten."""
     ramp = count / 200
-    seconds = round(ramp) + 12
     with _served() as (ours, _):
         await _warm_up(ours.port)
         idle = resident_bytes(ours.pid)
-        streams = asyncio.create_task(_stream_many(ours.port, count, ramp, seconds, 1000))
+        streams = asyncio.create_task(_stream_many(ours.port, count, ramp, round(ramp) + 12, 1000))
         await asyncio.sleep(ramp + 1)
-        before = cpu_seconds(ours.pid)
-        await asyncio.sleep(10)
-        busy, memory = (cpu_seconds(ours.pid) - before) / 10, resident_bytes(ours.pid) - idle
-        delays = await streams
-    rows = [
-        ["Whole streams", len(delays) // seconds],
-        ["Server kB a stream", memory / count / 1000],
-        ["Share of a core", busy],
-        ["Delay p50, ms", percentile(delays, 0.5)],
-        ["Delay p99, ms", percentile(delays, 0.99)],
-    ]
-    rig.table(f"{count:,} agent streams at once, a delta a second each", ["", "Figure"], rows)
+        busy, memory = await share_of_a_core(ours.pid, 10), resident_bytes(ours.pid) - idle
+        found = await streams
+    found |= {"Server kB a stream": memory / count / 1000, "Share of a core": busy}
+    rig.table(["Agent streams", "Figure"], found.items())
 
 
-async def overload(a_second: int = 400) -> None:
+async def overload(a_second: int) -> None:
     """New streams of five seconds keep coming for ten, at more than one core can carry."""
-    count, deltas = 10 * a_second, 5000 // _GAP_MS
     with _served() as (ours, _):
         await _warm_up(ours.port)
-        delays = await _stream_many(ours.port, count, 10, deltas, _GAP_MS)
-    whole = len(delays) // deltas
-    row = [count, whole, count - whole, percentile(delays, 0.5), percentile(delays, 0.99)]
-    header = ["Offered", "Whole", "Refused with 503", "Delay p50, ms", "p99"]
-    rig.table(f"{a_second} new agent streams a second", header, [row])
+        found = await _stream_many(ours.port, 10 * a_second, 10, 5000 // _GAP_MS, _GAP_MS)
+    rig.table([f"{a_second} new streams a second", "Figure"], found.items())
 
 
-async def memory() -> None:
+async def memory(megabytes: int) -> None:
     """Each on a new server, as the rise of its peak."""
 
-    async def said_back(port: int, size: int, **fields: bool) -> None:
+    async def from_a_model(port: int, size: int, width: int) -> None:
+        await _turn(port, size // width, f"0 {width}")
+
+    async def said_back(port: int, size: int, line: str = "x", stream: bool = True) -> None:
         connection = await Connection.open(port, "echo")
-        reply = await connection.post(input="x" * size, **fields)
+        reply = await connection.post(input=line * (size // len(line.encode())), stream=stream)
         expect(len(reply) > size and b'"status":"failed"' not in reply, reply[-500:])
-        expect(not fields or b"event: response.completed" in reply, reply[-500:])
+        expect(not stream or b"event: response.completed" in reply, reply[-500:])
         connection.close()
 
+    encrypted = {"REJOINDER_ENCRYPTION_KEYS": "k" * 43}
     cases = [
-        ("From a model, in 10,000 deltas", 10, lambda port: _turn(port, 10_000, "0 1000")),
-        ("Said back, streamed", 10, lambda port: said_back(port, 10_000_000, stream=True)),
-        ("Said back, streamed", 30, lambda port: said_back(port, 30_000_000, stream=True)),
-        ("The same, encrypted", 30, lambda port: said_back(port, 30_000_000, stream=True)),
-        ("Said back, whole", 30, lambda port: said_back(port, 30_000_000)),
+        ("From a model, in deltas of 1 kB", 1, partial(from_a_model, width=1000), {}),
+        ("From a model, in deltas of 20 bytes", 1, partial(from_a_model, width=20), {}),
+        ("Said back, streamed", 1, said_back, {}),
+        ("The same, with emoji", 1, partial(said_back, line="x" * 96 + "😀"), {}),
+        ("Said back, streamed", 3, said_back, {}),
+        ("The same, encrypted", 3, said_back, encrypted),
+        ("Said back, not streamed", 3, partial(said_back, stream=False), {}),
     ]
     rows = []
-    for name, megabytes, case in cases:
-        keys = {"REJOINDER_ENCRYPTION_KEYS": "k" * 43} if "encrypted" in name else {}
-        with _served(**keys) as (ours, _):
+    for name, times, case, env in cases:
+        with _served(**env) as (ours, _):
             await _warm_up(ours.port)
-            before = resident_bytes(ours.pid)
-            await case(ours.port)
+            size, before = times * megabytes, resident_bytes(ours.pid)
+            await case(ours.port, size * 1_000_000)
             rise = (peak_bytes(ours.pid) - before) / 1e6
-        rows.append([name, megabytes, rise, rise / megabytes])
-    rig.table("Memory for a large reply", ["Reply", "MB", "Server, MB", "Times its size"], rows)
+        rows.append([name, size, rise, rise / size])
+    rig.table(["Reply", "MB", "Server, MB", "Times its size"], rows)

@@ -1,4 +1,4 @@
-"""One light driver for this project, the peer and the floor. A wrong reply stops the run."""
+"""One light driver for this project, the peer and the floor. It checks every reply."""
 
 from __future__ import annotations
 
@@ -11,13 +11,21 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Json = dict[str, Any]
+
+CLIENTS = 32
+WORKLOADS = ("echo", "ask", "stream")
 DELTA = b"event: response.output_text.delta"
 
 
-class Refused(Exception):
+class WrongReply(Exception):
+    pass
+
+
+class Refused(WrongReply):
     """A reply that is not a 200."""
 
     def __init__(self, head: bytes, body: bytes) -> None:
@@ -67,7 +75,7 @@ class Connection:
 
 def expect(holds: bool, seen: object) -> None:
     if not holds:
-        raise SystemExit(f"wrong reply: {str(seen)[:500]}")
+        raise WrongReply(str(seen)[:500])
 
 
 def link_to(response: Json) -> Json:
@@ -81,7 +89,7 @@ def text_of(response: Json) -> str:
     return "".join(part["text"] for item in messages for part in item["content"])
 
 
-async def echo(connection: Connection, n: int, _: Json) -> None:
+async def echo(connection: Connection, n: int) -> None:
     """One turn through three nodes."""
     response = await connection.turn(input=f"hello {n}")
     expect(f"hello {n}" in text_of(response), response)
@@ -100,12 +108,12 @@ async def resume(connection: Connection, answer: Json) -> None:
     expect(answer["input"][0]["output"] in text_of(done), done)
 
 
-async def ask(connection: Connection, n: int, _: Json) -> None:
+async def ask(connection: Connection, n: int) -> None:
     """Two turns: a pause, then its answer."""
     await resume(connection, await pause(connection, n))
 
 
-async def stream(connection: Connection, _n: int, _: Json) -> None:
+async def stream(connection: Connection, _: int) -> None:
     """One streamed turn of 500 text deltas."""
     body = await connection.post(input="go", stream=True)
     deltas = body.count(DELTA)
@@ -119,7 +127,20 @@ async def chat(connection: Connection, n: int, link: Json) -> None:
     link.update(link_to(response))
 
 
-WORKLOADS = {work.__name__: work for work in (echo, ask, stream, chat)}
+async def each(
+    port: int, model: str, count: int, work: Callable[[Connection, int], Awaitable[T]]
+) -> list[T]:
+    """Do a piece of work so many times, shared among the clients. The results have no order."""
+    numbers = iter(range(count))
+
+    async def client() -> list[T]:
+        connection = await Connection.open(port, model)
+        results = [await work(connection, n) for n in numbers]
+        connection.close()
+        return results
+
+    runs = await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return [result for run in runs for result in run]
 
 
 async def timed(work: Awaitable[object]) -> float:
@@ -129,9 +150,14 @@ async def timed(work: Awaitable[object]) -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    """To the nanosecond; /proc/PID/stat counts in hundredths of a second."""
-    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+    """From the process's CPU clock, which counts nanoseconds and includes threads that ended."""
+    return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives
+
+
+async def share_of_a_core(pid: int, seconds: float) -> float:
+    before, began = cpu_seconds(pid), time.monotonic()
+    await asyncio.sleep(seconds)
+    return (cpu_seconds(pid) - before) / (time.monotonic() - began)
 
 
 def peak_bytes(pid: int) -> int:
@@ -155,14 +181,13 @@ class Load:
 
 
 async def load(port: int, workload: str, clients: int, seconds: float) -> Load:
-    work: Callable[[Connection, int, Json], Awaitable[None]] = WORKLOADS[workload]
+    work = {"echo": echo, "ask": ask, "stream": stream}[workload]
 
     async def client(deadline: float) -> list[float]:
         connection = await Connection.open(port, workload)
-        link: Json = {}
         times: list[float] = []
         while time.perf_counter() < deadline:
-            times.append(await timed(work(connection, len(times), link)))
+            times.append(await timed(work(connection, len(times))))
         connection.close()
         return times
 

@@ -29,10 +29,7 @@ def output_for(body: dict[str, Any]) -> dict[str, Any]:
     if body["model"] == "ask" and isinstance(given, str):
         return {"type": "function_call", "call_id": "call_" + secrets.token_hex(16)}
     text = given if isinstance(given, str) else given[0]["output"]
-    return {
-        "type": "message",
-        "content": [{"text": "x" * 200 if body["model"] == "chat" else text}],
-    }
+    return {"type": "message", "content": [{"text": text}]}
 
 
 def frame(kind: str, **fields: Any) -> bytes:

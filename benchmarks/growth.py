@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-import asyncio
 import random
-from statistics import median
+from statistics import mean, median
 
 from tests.support.redis import RedisServer
 
 from . import rig
-from .drive import Connection, Json, chat, expect, pause, resident_bytes, resume, text_of, timed
+from .drive import (
+    Connection,
+    Json,
+    chat,
+    each,
+    expect,
+    pause,
+    resident_bytes,
+    resume,
+    text_of,
+    timed,
+)
 
 
 def _redis_bytes(redis: RedisServer) -> int:
@@ -17,40 +27,63 @@ def _redis_bytes(redis: RedisServer) -> int:
     return int(memory["used_memory"] - memory["mem_clients_normal"] - memory["mem_aof_buffer"])
 
 
-async def turns() -> None:
-    with rig.redis() as redis, rig.rejoinder(redis.url) as ours:
-        connection = await Connection.open(ours.port, "chat")
+async def _early_and_late(
+    connection: Connection, old: Json, length: int
+) -> tuple[list[float], list[float]]:
+    """Milliseconds for the turns of new chats, and in alternation for those of an `old` one."""
+    early, late = [], []
+    for _ in range(10):
+        young: Json = {}
+        await chat(connection, 0, young)
+        for n in range(1, length):
+            early.append(1e3 * await timed(chat(connection, n, young)))
+            late.append(1e3 * await timed(chat(connection, n, old)))
+    return early, late
+
+
+async def turns(count: int) -> None:
+    with rig.redis() as redis, rig.rejoinder(redis.url, "chat") as ours:
+        connection, half = await Connection.open(ours.port, "chat"), count // 2
         old: Json = {}
         sizes = [_redis_bytes(redis)]
-        for n in range(2000):
+        for n in range(1, count + 1):
             await chat(connection, n, old)
-            if n % 1000 == 999:
+            if n % half == 0:
                 sizes.append(_redis_bytes(redis))
-        with rig.rejoinder(redis.url) as other:
+        with rig.rejoinder(redis.url, "chat") as other:
             elsewhere = await Connection.open(other.port, "chat")
             for n in range(50):
                 await chat(elsewhere, n, {})
-            cold = await timed(chat(elsewhere, 2000, dict(old)))
-        # Early and late turns alternate, so that both meet the same machine.
-        early, late = [], []
-        for _ in range(10):
-            young: Json = {}
-            await chat(connection, 0, young)
-            for n in range(1, 20):
-                early.append(await timed(chat(connection, n, young)))
-                late.append(await timed(chat(connection, n, old)))
+            cold = await timed(chat(elsewhere, count, dict(old)))
+        early, late = map(median, await _early_and_late(connection, old, 20))
     rows = [
-        ["Turns 2 to 20, ms", 1e3 * median(early)],
-        ["Turns past 2,000, ms", 1e3 * median(late)],
-        ["Late over early", median(late) / median(early)],
-        ["Turn 2,001 on a cold replica, ms", 1e3 * cold],
-        ["Redis bytes a turn, first thousand", (sizes[1] - sizes[0]) / 1000],
-        ["Redis bytes a turn, second thousand", (sizes[2] - sizes[1]) / 1000],
+        ["Turns 2 to 20, ms", early],
+        [f"Turns past {count:,}, ms", late],
+        ["Late over early", late / early],
+        [f"Turn {count + 1:,} on a cold replica, ms", 1e3 * cold],
+        ["Redis bytes a turn, first half", (sizes[1] - sizes[0]) / half],
+        ["Redis bytes a turn, second half", (sizes[2] - sizes[1]) / half],
     ]
-    rig.table("A chat of 2,000 turns", ["", "Figure"], rows)
+    rig.table(["A workflow's chat", "Figure"], rows)
 
 
-async def steps() -> None:
+async def summaries(count: int) -> None:
+    with rig.redis() as redis, rig.rejoinder(redis.url, "small") as ours:
+        connection = await Connection.open(ours.port, "small")
+        old: Json = {}
+        for n in range(count):
+            await chat(connection, n, old)
+        # A median would leave out the turns that write a summary.
+        early, late = map(mean, await _early_and_late(connection, old, 50))
+    rows = [
+        ["Turns 2 to 50, ms", early],
+        [f"Turns past {count:,}, ms", late],
+        ["Late over early", late / early],
+    ]
+    rig.table(["An agent's chat", "Figure"], rows)
+
+
+async def steps(most: int) -> None:
     async def per_step(count: int) -> float:
         async def call() -> None:
             response = await connection.turn(input=str(count))
@@ -58,37 +91,26 @@ async def steps() -> None:
 
         return 1e6 * await timed(call()) / count
 
-    with rig.redis() as redis, rig.rejoinder(redis.url) as ours:
+    with rig.redis() as redis, rig.rejoinder(redis.url, "steps") as ours:
         connection = await Connection.open(ours.port, "steps")
-        pairs = [[await per_step(count) for count in (100, 3000)] for _ in range(7)]
+        pairs = [[await per_step(count) for count in (100, most)] for _ in range(7)]
     short, long = map(median, zip(*pairs, strict=True))
-    header = ["In a call of 100", "In a call of 3,000", "Ratio"]
-    rig.table("Microseconds a committed step", header, [[short, long, long / short]])
+    rows = [[100, short, 1.0], [most, long, long / short]]
+    rig.table(["Steps in the call", "µs a step", "Ratio"], rows)
 
 
-async def _pause_many(port: int, count: int) -> list[Json]:
-    async def client(share: int) -> list[Json]:
-        connection = await Connection.open(port, "ask")
-        answers = [await pause(connection, n) for n in range(share)]
-        connection.close()
-        return answers
-
-    shares = await asyncio.gather(*(client(count // 25) for _ in range(25)))
-    return [answer for share in shares for answer in share]
-
-
-async def paused(count: int = 100_000) -> None:
+async def paused(count: int) -> None:
     with rig.redis() as few, rig.redis() as many:
-        with rig.rejoinder(many.url) as ours:
-            answers = await _pause_many(ours.port, count // 10)
+        with rig.rejoinder(many.url, "ask") as ours:
+            answers = await each(ours.port, "ask", count // 10, pause)
             memory = resident_bytes(ours.pid)
-            answers += await _pause_many(ours.port, count - count // 10)
+            answers += await each(ours.port, "ask", count - count // 10, pause)
             grown = resident_bytes(ours.pid) - memory
         stored = _redis_bytes(many) / count
-        with rig.rejoinder(few.url) as ours:
-            small = await _pause_many(ours.port, 100)
+        with rig.rejoinder(few.url, "ask") as ours:
+            small = await each(ours.port, "ask", 100, pause)
         # New processes, so that neither has anything cached.
-        with rig.rejoinder(few.url) as first, rig.rejoinder(many.url) as second:
+        with rig.rejoinder(few.url, "ask") as first, rig.rejoinder(many.url, "ask") as second:
             connections = [await Connection.open(server.port, "ask") for server in (first, second)]
             times: list[list[float]] = [[], []]
             for pair in zip(small, random.Random(0).sample(answers, 100), strict=True):
@@ -101,4 +123,4 @@ async def paused(count: int = 100_000) -> None:
         [f"Resuming one of {count:,}, ms", median(times[1])],
         ["Ratio", median(times[1]) / median(times[0])],
     ]
-    rig.table("Paused conversations", ["", "Figure"], rows)
+    rig.table(["Paused conversations", "Figure"], rows)

@@ -38,7 +38,7 @@ def _user(text: Any) -> Json:
 
 
 def _history(count: int) -> list[Json]:
-    """Of another server, with a tool call in every turn."""
+    """A chat that began on some other server, with a tool call in every turn."""
     items: list[Json] = []
     for n in range(count // 4 - 1):
         items += [
@@ -62,15 +62,15 @@ def text(http: httpx.Client, size: int) -> Call:
 
 def image(http: httpx.Client, size: int) -> Call:
     part = {"type": "input_image", "image_url": f"data:image/png;base64,{'A' * size}"}
-    return _turn("agent", [_user([part])])
+    return _turn("scripted", [_user([part])])
 
 
 def items(http: httpx.Client, count: int) -> Call:
-    return _turn("agent", _history(count))
+    return _turn("scripted", _history(count))
 
 
 def parts(http: httpx.Client, count: int) -> Call:
-    return _turn("agent", [_user([{"type": "input_text", "text": "Word."}] * count)])
+    return _turn("scripted", [_user([{"type": "input_text", "text": "Word."}] * count)])
 
 
 def nesting(http: httpx.Client, depth: int) -> Call:
@@ -78,13 +78,15 @@ def nesting(http: httpx.Client, depth: int) -> Call:
     for _ in range(depth):
         schema = {"type": "array", "items": schema}
     tool = {"type": "object", "properties": {f"field{n}": schema for n in range(1000)}}
-    return _turn("agent", "Hello.", tools=[{"type": "function", "name": "t", "parameters": tool}])
+    return _turn(
+        "scripted", "Hello.", tools=[{"type": "function", "name": "t", "parameters": tool}]
+    )
 
 
 def tools(http: httpx.Client, count: int) -> Call:
     schema = {"type": "object", "properties": {f"field{n}": {"type": "string"} for n in range(20)}}
     declared = [{"type": "function", "name": f"t{n}", "parameters": schema} for n in range(count)]
-    return _turn("agent", "Hello.", tools=declared)
+    return _turn("scripted", "Hello.", tools=declared)
 
 
 def added_items(http: httpx.Client, count: int) -> Call:
@@ -100,7 +102,7 @@ def answers(http: httpx.Client, count: int) -> Call:
 
 
 def next_turn(http: httpx.Client, turns: int) -> Call:
-    return _turn("agent", "And now?", previous_response_id=_chat(http, turns)[-1]["id"])
+    return _turn("scripted", "And now?", previous_response_id=_chat(http, turns)[-1]["id"])
 
 
 def resent(http: httpx.Client, turns: int) -> Call:
@@ -129,7 +131,7 @@ CASES: list[tuple[str, int, Callable[[httpx.Client, int], Call]]] = [
     ("Client tools", 200, tools),
     ("Items added to a conversation", 2000, added_items),
     ("Steps in a turn", 2000, _counted("steps")),
-    ("Deltas in a stream", 20_000, _counted("deltas", stream=True)),
+    ("Deltas in a stream", 20_000, lambda http, count: _turn("deltas", f"{count} 0", stream=True)),
     ("Messages in a turn", 500, _counted("messages", stream=True)),
     ("Values of state", 5000, _counted("state")),
     ("Requests in a pause", 500, _counted("asks")),
@@ -141,7 +143,7 @@ CASES: list[tuple[str, int, Callable[[httpx.Client, int], Call]]] = [
 
 
 def _server(store: str) -> Server:
-    return Server(rig.HERE / "limits_agents.py", store=store)
+    return rig.rejoinder(store, "echo", "scripted", "steps", "deltas", "messages", "state", "asks")
 
 
 def _client(server: Server) -> httpx.Client:
@@ -152,16 +154,17 @@ def _measure(store: str, call: Call) -> tuple[float, float]:
     """The server's milliseconds of CPU, and the megabytes by which its peak memory rose."""
     with _server(store) as server, _client(server) as http:
         resource.prlimit(server.pid, resource.RLIMIT_DATA, (CAP, CAP))
-        _send(http, _turn("agent", "Warm up.", stream=True))
+        _send(http, _turn("scripted", "Warm up.", stream=True))
         cpu, peak = cpu_seconds(server.pid), peak_bytes(server.pid)
         _send(http, call)
         return 1e3 * (cpu_seconds(server.pid) - cpu), (peak_bytes(server.pid) - peak) / 1e6
 
 
-async def limits(*only: int) -> None:
-    """With a number, runs only that row."""
+async def limits(percent: int) -> None:
+    """At this percentage of each case's size."""
     rows = []
-    for name, size, case in [CASES[number - 1] for number in only] or CASES:
+    for name, full_size, case in CASES:
+        size = max(full_size * percent // 100, 2)
         with rig.redis() as redis:
             with _server(redis.url) as server, _client(server) as http:
                 calls = [case(http, size), case(http, 10 * size)]
@@ -170,4 +173,4 @@ async def limits(*only: int) -> None:
         growth = more_memory / memory if memory >= 1 else "too little"
         rows.append([name, size, 10 * size, more_time, more_time / time, more_memory, growth])
     header = ["Size of", "Small", "Large", "Large, CPU ms", "Ratio", "Large, MB", "Ratio"]
-    rig.table(f"Ten times the size, in at most {CAP // 2**20:,} MiB", header, rows)
+    rig.table(header, rows)

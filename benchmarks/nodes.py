@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import subprocess
+import sys
 from statistics import median
 
 from rejoinder import Context, Graph, Workflow, workflow
@@ -40,11 +41,11 @@ async def _run(graph: Workflow) -> None:
     expect(result.outputs == [N], result)
 
 
-async def engine() -> None:
-    command = [rig.peer_python("langgraph"), rig.HERE / "peers" / "langgraph_steps.py"]
+async def engine(rounds: int) -> None:
+    command = [sys.executable, rig.HERE / "peers" / "langgraph_steps.py"]
     theirs = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     rows = []
     for (name, graph), title in zip(GRAPHS.items(), ("Loop", "Fan-out"), strict=True):
-        ours = median([1e6 * await timed(_run(graph)) / N for _ in range(21)])
+        ours = median([1e6 * await timed(_run(graph)) / N for _ in range(rounds)])
         rows.append([f"{title} of {N:,}", ours, theirs[name], theirs[name] / ours])
-    rig.table("Microseconds a node", ["", "Rejoinder", "LangGraph", "Times faster"], rows)
+    rig.table(["Graph", "Rejoinder, µs", "LangGraph, µs", "Times faster"], rows)

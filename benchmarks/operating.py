@@ -18,10 +18,11 @@ from tests.support.processes import Server
 from tests.support.redis import RedisServer
 
 from . import rig
-from .drive import cpu_seconds, expect, load
+from .drive import CLIENTS, WORKLOADS, cpu_seconds, expect, load
 
 KEYS = "shop:shop,shop/ann:ann,shop/rare:rare"
-SAMPLE, ROUNDS, CLIENTS = 1000, 40, 32
+AGENTS = ("echo", "ask", "fail", "chat")
+SAMPLE, ROUNDS = 1000, 40
 
 
 def _client(server: Server, key: str) -> httpx.AsyncClient:
@@ -88,13 +89,13 @@ def _middle(redis: RedisServer, index: str) -> str:
     return str(member.decode())
 
 
-async def lists(chats: int = 100_000) -> None:
+async def lists(chats: int) -> None:
     quiet = {"REJOINDER_API_KEYS": KEYS, "REJOINDER_LOG_LEVEL": "error"}
     with (
         rig.redis() as few,
         rig.redis() as many,
-        rig.rejoinder(few.url, **quiet) as small,
-        rig.rejoinder(many.url, **quiet) as large,
+        rig.rejoinder(few.url, *AGENTS, **quiet) as small,
+        rig.rejoinder(many.url, *AGENTS, **quiet) as large,
     ):
         await _fill(small)
         _multiply(few.client, many.client, round(chats / SAMPLE))
@@ -120,18 +121,18 @@ async def lists(chats: int = 100_000) -> None:
             before, after = map(median, zip(*times, strict=True))
             rows.append([label, before, after, after / before])
         counts = [redis.client.zcard("rejoinder:index:chats/shop") for redis in (few, many)]
-    header = ["List", *(f"Among {count:,} chats" for count in counts), "Ratio"]
-    rig.table("Milliseconds for a page of 20", header, rows)
+    header = ["List", *(f"Among {count:,} chats, ms" for count in counts), "Ratio"]
+    rig.table(header, rows)
 
 
-async def encryption(rounds: int = 10) -> None:
+async def encryption(rounds: int) -> None:
     key, rows = base64.b64encode(os.urandom(32)).decode(), []
     with (
         rig.redis() as redis,
-        rig.rejoinder(redis.url) as clear,
-        rig.rejoinder(redis.url, REJOINDER_ENCRYPTION_KEYS=key) as sealed,
+        rig.rejoinder(redis.url, *WORKLOADS) as clear,
+        rig.rejoinder(redis.url, *WORKLOADS, REJOINDER_ENCRYPTION_KEYS=key) as sealed,
     ):
-        for workload in ("echo", "ask", "stream"):
+        for workload in WORKLOADS:
             rates: dict[Server, list[float]] = {clear: [], sealed: []}
             costs: dict[Server, list[float]] = {clear: [], sealed: []}
             for _ in range(rounds):
@@ -144,4 +145,4 @@ async def encryption(rounds: int = 10) -> None:
             plain, rate, *cpu = map(median, (*rates.values(), *costs.values()))
             rows.append([workload, plain, rate, rate / plain, *cpu])
     header = ["Workload", "In the clear", "Encrypted", "Ratio", "µs of CPU, clear", "Encrypted"]
-    rig.table(f"Per second, with {CLIENTS} clients", header, rows)
+    rig.table(header, rows)

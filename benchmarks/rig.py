@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.processes import ROOT, Server
+from tests.support.processes import ROOT, Process, Server, free_port
 from tests.support.redis import RedisServer
 
 HERE = Path(__file__).parent
@@ -28,9 +28,15 @@ def redis(appendfsync: str = "everysec") -> Iterator[RedisServer]:
         yield server
 
 
-def rejoinder(store: str, **env: str) -> Server:
-    """With default settings, and so with every guarantee."""
-    return Server(HERE / "agents.py", store=store, env=env)
+def rejoinder(store: str, *agents: str, **env: str) -> Server:
+    """Serves these names of agents.py, with default settings and so with every guarantee."""
+    return Server(*(f"{HERE}/agents.py:{name}" for name in agents), store=store, env=env)
+
+
+def script(path: str | Path, *arguments: str | Path, by: str | Path = sys.executable) -> Process:
+    """A server whose first argument is its port."""
+    port = free_port()
+    return Process([by, HERE / path, str(port), *arguments], port)
 
 
 def allow_many_sockets() -> None:
@@ -51,12 +57,12 @@ def peer_python(name: str) -> Path:
     return python
 
 
-def table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
     def line(cells: Iterable[object]) -> str:
         return "| " + " | ".join(map(_show, cells)) + " |"
 
     names = list(header)
-    print(f"\n## {title}\n", line(names), "|" + "---|" * len(names), sep="\n")
+    print("", line(names), "|" + "---|" * len(names), sep="\n")
     print(*map(line, rows), sep="\n", flush=True)
 
 

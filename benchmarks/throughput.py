@@ -2,96 +2,122 @@
 
 from __future__ import annotations
 
-import sys
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from statistics import median
 
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, Server
 
 from . import rig
-from .drive import DELTA, Connection, cpu_seconds, load, percentile
+from .drive import CLIENTS, DELTA, WORKLOADS, Connection, cpu_seconds, load, percentile
 
-WORKLOADS = ("echo", "ask", "stream")
-CLIENTS, SECONDS, ROUNDS = 32, 3, 15
-
-
-def _floor(redis_url: str) -> Process:
-    port = free_port()
-    return Process([sys.executable, rig.HERE / "floor.py", str(port), redis_url], port)
+_PEERS = rig.HERE / "peers"
 
 
-async def _rate(port: int, workload: str, seconds: float = SECONDS) -> float:
-    await load(port, workload, 2, 0.1)  # warm-up
-    return (await load(port, workload, CLIENTS, seconds)).per_second
+async def _rates(
+    servers: Sequence[Process], workload: str, rounds: int, seconds: float
+) -> list[list[float]]:
+    """Each round's rate for each server. They alternate, so that a slow spell hits them all."""
+    for server in servers:
+        await load(server.port, workload, 2, 0.1)  # warm-up
+    return [
+        [(await load(server.port, workload, CLIENTS, seconds)).per_second for server in servers]
+        for _ in range(rounds)
+    ]
 
 
-async def _peer_rate(workload: str) -> float:
-    """In the faster of its two hosting modes, on its default file stores."""
-    python, rates = rig.peer_python("agent-framework"), []
-    for mode in ("native", "agent"):
-        port, script = free_port(), rig.HERE / "peers" / "agent_framework_host.py"
-        with (
-            rig.scratch() as state,
-            Process([python, script, str(port), workload, mode, state], port),
-        ):
-            rates.append(await _rate(port, workload, 2 * SECONDS))
-    return max(rates)
+def _compared(rounds: Sequence[Sequence[float]]) -> list[float]:
+    """The medians of the first server's rate, of the best of the others, and of their ratio."""
+    pairs = [(first, max(others)) for first, *others in rounds]
+    return [*map(median, zip(*pairs, strict=True)), median(ours / other for ours, other in pairs)]
 
 
-async def floor(with_peer: bool = False) -> None:
+async def floor(rounds: int) -> None:
     rows = []
-    with rig.redis() as redis, _floor(redis.url) as bare, rig.rejoinder(redis.url) as ours:
+    with (
+        rig.redis() as redis,
+        rig.script("floor.py", redis.url) as bare,
+        rig.rejoinder(redis.url, *WORKLOADS) as ours,
+    ):
         for workload in WORKLOADS:
-            rates: dict[int, list[float]] = {bare.port: [], ours.port: []}
-            for _ in range(ROUNDS):  # in turns, so that a slow spell hits both
-                for port, found in rates.items():
-                    redis.flush()
-                    found.append(await _rate(port, workload, 1))
-            least, rate = median(rates[bare.port]), median(rates[ours.port])
-            rows.append([workload, rate, least, rate / least])
-            if with_peer:
-                rows[-1] += [peer := await _peer_rate(workload), rate / peer]
-    header = ["Workload", "Rejoinder", "Floor", "Of the floor"]
-    header += ["Peer", "Times the peer"] if with_peer else []
-    rig.table(f"Per second, with {CLIENTS} clients", header, rows)
+            redis.flush()
+            rows.append([workload, *_compared(await _rates([ours, bare], workload, rounds, 1))])
+    rig.table(["Workload", "Rejoinder", "Floor", "Of the floor"], rows)
 
 
-async def peer() -> None:
-    await floor(with_peer=True)
+@contextmanager
+def _peer_hosts(workload: str) -> Iterator[list[Process]]:
+    """Agent Framework's host, in each of its two modes."""
+    python, script = rig.peer_python("agent-framework"), _PEERS / "agent_framework_host.py"
+    with ExitStack() as stack:
+        hosts = []
+        for mode in ("native", "agent"):
+            state = stack.enter_context(rig.scratch())
+            hosts.append(stack.enter_context(rig.script(script, workload, mode, state, by=python)))
+        yield hosts
 
 
-async def _first_delta(port: int) -> list[float]:
+async def _beside_the_peer(
+    ours: Server, workloads: Sequence[str], rounds: int
+) -> list[list[object]]:
+    rows: list[list[object]] = []
+    for workload in workloads:
+        with _peer_hosts(workload) as hosts:
+            rows.append([workload, *_compared(await _rates([ours, *hosts], workload, rounds, 2))])
+    return rows
+
+
+async def peer(rounds: int) -> None:
+    with rig.redis() as redis, rig.rejoinder(redis.url, *WORKLOADS) as ours:
+        rows = await _beside_the_peer(ours, WORKLOADS, rounds)
+    rig.table(["Workload", "Rejoinder", "Peer", "Times the peer"], rows)
+
+
+async def hosted(rounds: int) -> None:
+    """The peer's own workflows, served by Rejoinder."""
+    workloads = "echo", "ask"
+    targets = [f"{_PEERS}/agent_framework_workflows.py:{workload}" for workload in workloads]
+    with rig.redis() as redis, Server(*targets, store=redis.url) as ours:
+        rows = await _beside_the_peer(ours, workloads, rounds)
+    rig.table(["Workload", "Hosted by Rejoinder", "Peer", "Times the peer"], rows)
+
+
+async def _first_deltas(port: int, seconds: float) -> list[float]:
+    """The milliseconds to the first delta, of one stream after another."""
     connection, times = await Connection.open(port, "stream"), []
-    for _ in range(300):
-        start, first = time.perf_counter(), None
-        async for chunk in connection.chunks(input="go", stream=True):
-            if first is None and DELTA in chunk:
-                first = time.perf_counter() - start
-        assert first is not None
-        times.append(1e3 * first)
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline:
+        chunks = connection.chunks(input="go", stream=True)
+        arrivals = [time.perf_counter() async for chunk in chunks if DELTA in chunk]
+        times.append(1e3 * (arrivals[0] - start))
     connection.close()
     return times
 
 
-async def latency() -> None:
+async def latency(seconds: int) -> None:
     rows = []
-    with rig.redis() as redis, _floor(redis.url) as bare, rig.rejoinder(redis.url) as ours:
+    with (
+        rig.redis() as redis,
+        rig.script("floor.py", redis.url) as bare,
+        rig.rejoinder(redis.url, *WORKLOADS) as ours,
+    ):
         for workload in WORKLOADS:
-            found = [await load(server.port, workload, 1, 2) for server in (ours, bare)]
+            found = [await load(server.port, workload, 1, seconds) for server in (ours, bare)]
             rows.append([workload, *(ms for each in found for ms in (each.p50_ms, each.p99_ms))])
-        firsts = [await _first_delta(server.port) for server in (ours, bare)]
+        firsts = [await _first_deltas(server.port, seconds) for server in (ours, bare)]
         rows.append(["first delta", *(percentile(ms, p) for ms in firsts for p in (0.5, 0.99))])
-    rig.table("Milliseconds, with one client", ["", "p50", "p99", "Floor p50", "Floor p99"], rows)
+    rig.table(["Workload", "p50, ms", "p99", "Floor p50", "Floor p99"], rows)
 
 
-async def stores() -> None:
+async def stores(seconds: int) -> None:
     rows, costs = [], []
     for appendfsync in ("everysec", "always"):
-        with rig.redis(appendfsync) as redis, rig.rejoinder(redis.url) as ours:
+        with rig.redis(appendfsync) as redis, rig.rejoinder(redis.url, *WORKLOADS) as ours:
             rows.append([f"Redis, `appendfsync {appendfsync}`"])
             for workload in WORKLOADS:
                 before = cpu_seconds(redis.pid), cpu_seconds(ours.pid)
-                found = await load(ours.port, workload, CLIENTS, 2 * SECONDS)
+                found = await load(ours.port, workload, CLIENTS, seconds)
                 in_redis, in_server = (
                     1e6 * (cpu_seconds(process.pid) - start) / found.done
                     for process, start in zip((redis, ours), before, strict=True)
@@ -99,8 +125,10 @@ async def stores() -> None:
                 rows[-1].append(found.per_second)
                 if appendfsync == "everysec":
                     costs.append([workload, in_server, in_redis, in_server / in_redis])
-    with rig.scratch() as folder, rig.rejoinder(f"sqlite:///{folder}/bench.db") as ours:
-        rows.append(["SQLite", *[await _rate(ours.port, workload) for workload in WORKLOADS]])
-    rig.table(f"Per second by store, with {CLIENTS} clients", ["Store", *WORKLOADS], rows)
-    header = ["Workload", "Server", "Redis", "Busy replicas that fill one Redis core"]
-    rig.table("Microseconds of CPU each", header, costs)
+    with rig.scratch() as folder, rig.rejoinder(f"sqlite:///{folder}/bench.db", *WORKLOADS) as ours:
+        loads = [await load(ours.port, workload, CLIENTS, seconds) for workload in WORKLOADS]
+        rows.append(["SQLite", *(each.per_second for each in loads)])
+    rig.table(["Store", *WORKLOADS], rows)
+    rig.table(
+        ["Workload", "Server, µs", "Redis, µs", "Busy replicas that fill a Redis core"], costs
+    )

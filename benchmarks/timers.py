@@ -5,32 +5,23 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
-from typing import Any
 
 from tests.support.processes import Server
 
 from . import rig
-from .drive import Connection, cpu_seconds, expect, pause, resident_bytes, resume, text_of
+from .drive import (
+    Connection,
+    cpu_seconds,
+    each,
+    expect,
+    pause,
+    resident_bytes,
+    resume,
+    share_of_a_core,
+    text_of,
+)
 
 _APP = rig.HERE / "sleepers.py"
-_CLIENTS = 64
-_IDLE_SECONDS = 4
-
-
-async def _each(
-    server: Server, model: str, count: int, work: Callable[[Connection, int], Awaitable[Any]]
-) -> list[Any]:
-    numbers = iter(range(count))
-
-    async def client() -> list[Any]:
-        connection = await Connection.open(server.port, model)
-        results = [await work(connection, n) for n in numbers]
-        connection.close()
-        return results
-
-    runs = await asyncio.gather(*(client() for _ in range(_CLIENTS)))
-    return [result for run in runs for result in run]
 
 
 async def _put_to_sleep(server: Server, count: int, until: float) -> None:
@@ -38,11 +29,11 @@ async def _put_to_sleep(server: Server, count: int, until: float) -> None:
         response = await connection.turn(input=f"{n} {until}")
         expect([wait["type"] for wait in response["pending"]] == ["timer"], response)
 
-    await _each(server, "sleep", count, begin)
+    await each(server.port, "sleep", count, begin)
 
 
 async def _woken(server: Server, count: int) -> tuple[float, float]:
-    """When the first and the last of them woke. It stops the benchmark if one did so twice."""
+    """When the first and the last of them woke. Each must have done so only once."""
     connection = await Connection.open(server.port, "tally")
     while json.loads(text_of(await connection.turn(input="look")))[0] < count:
         await asyncio.sleep(0.2)
@@ -57,14 +48,11 @@ async def _idle(server: Server) -> tuple[float, float]:
     """A fresh process's memory in MB, and its share of a core in percent."""
     server.restart()
     await asyncio.sleep(1)
-    before = cpu_seconds(server.pid)
-    await asyncio.sleep(_IDLE_SECONDS)
-    return resident_bytes(server.pid) / 1e6, 100 * (
-        cpu_seconds(server.pid) - before
-    ) / _IDLE_SECONDS
+    busy = await share_of_a_core(server.pid, 4)
+    return resident_bytes(server.pid) / 1e6, 100 * busy
 
 
-async def sleeping(count: int = 100_000) -> None:
+async def sleeping(count: int) -> None:
     with rig.redis() as redis, Server(_APP, store=redis.url) as server:
         empty = await _idle(server)
         await _put_to_sleep(server, count, time.time() + 86_400)
@@ -77,15 +65,15 @@ async def sleeping(count: int = 100_000) -> None:
         ["Its idle CPU, % of a core", empty[1], full[1]],
         ["The latest of five lone timers, s", "", max(delays)],
     ]
-    rig.table("Sleeping runs", ["", "With none", f"With {count:,}"], rows)
+    rig.table(["Sleeping runs", "None", f"{count:,}"], rows)
 
 
-async def waking(count: int = 10_000) -> None:
+async def waking(count: int) -> None:
     with rig.redis() as redis, Server(_APP, store=redis.url) as server:
         began = time.time()
-        answers = await _each(server, "ask", count, pause)
+        answers = await each(server.port, "ask", count, pause)
         setting_up, cpu = time.time() - began, cpu_seconds(server.pid)
-        await _each(server, "ask", count, lambda connection, n: resume(connection, answers[n]))
+        await each(server.port, "ask", count, lambda connection, n: resume(connection, answers[n]))
         first, last = await _woken(server, count)
         resumes = count / (last - first), 1e3 * (cpu_seconds(server.pid) - cpu) / count
 
@@ -98,4 +86,4 @@ async def waking(count: int = 10_000) -> None:
         ["Runs a second", resumes[0], timers[0], timers[0] / resumes[0]],
         ["CPU for each, ms", resumes[1], timers[1], timers[1] / resumes[1]],
     ]
-    rig.table(f"{count:,} runs, each woken once", ["", "By answers", "By timers", "Ratio"], rows)
+    rig.table([f"Waking {count:,} runs", "By answers", "By timers", "Ratio"], rows)

@@ -10,8 +10,6 @@ from itertools import count
 
 from websockets.asyncio.client import ClientConnection, connect
 
-from tests.support.processes import Server
-
 from . import rig
 from .drive import Connection, cpu_seconds, expect
 
@@ -41,10 +39,10 @@ async def _over_socket(socket: ClientConnection, text: str) -> None:
     expect(deltas == int(text.split()[0]), deltas)
 
 
-async def wires(deltas: int = 200_000) -> None:
+async def wires(deltas: int) -> None:
     """In bursts, many deltas share a write. Paced, each has its own, and so costs far more."""
-    loads = {"in bursts": f"{deltas} burst", "paced": f"{deltas // 200} paced"}
-    with rig.redis() as redis, Server(rig.HERE / "wires_agent.py", store=redis.url) as ours:
+    loads = {"in bursts": f"{deltas} 0", "paced": f"{deltas // 200} 1"}
+    with rig.redis() as redis, rig.rejoinder(redis.url, "deltas") as ours:
         http = await Connection.open(ours.port, "deltas")
         async with connect(
             f"ws://127.0.0.1:{ours.port}/responses", proxy=None, max_size=None
@@ -66,4 +64,4 @@ async def wires(deltas: int = 200_000) -> None:
         [wire, load, seconds * 1e6, seconds / cost["Responses", load]]
         for (wire, load), seconds in cost.items()
     ]
-    rig.table("Server CPU for a delta", ["Wire", "Deltas", "µs", "Of Responses"], rows)
+    rig.table(["Wire", "Deltas", "µs a delta", "Of Responses"], rows)

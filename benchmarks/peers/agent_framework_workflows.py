@@ -55,20 +55,11 @@ class Stream(Executor):
             )
 
 
-class Chat(Executor):
-    @handler
-    async def go(self, messages: list[Message], ctx: WorkflowContext[Never, str]) -> None:
-        history = [*ctx.get_state("history", []), {"role": "user", "text": messages[-1].text}]
-        reply = f"turn {(len(history) + 1) // 2} first={history[0]['text'][:20]} ".ljust(200, "x")
-        ctx.set_state("history", [*history, {"role": "assistant", "text": reply}])
-        await ctx.yield_output(reply)
-
-
 def build(workload: str) -> Any:
     if workload == "echo":
         a, b, c = First(id="a"), Middle(id="b"), Last(id="c")
         return WorkflowBuilder(name="echo", start_executor=a).add_edge(a, b).add_edge(b, c).build()
-    only = {"ask": Ask, "stream": Stream, "chat": Chat}[workload](id=workload)
+    only = {"ask": Ask, "stream": Stream}[workload](id=workload)
     return WorkflowBuilder(name=workload, start_executor=only).build()
 
 

@@ -14,7 +14,7 @@ ENCRYPTED = {"REJOINDER_ENCRYPTION_KEYS": "k" * 43}
 @pytest.mark.parametrize(("kind", "env"), [("sqlite", {}), ("redis", {}), ("redis", ENCRYPTED)])
 def test_a_large_reply_is_the_same_live_replayed_and_retrieved(serve, request, kind, env):
     store_url = request.getfixturevalue(f"{kind}_url")
-    server = serve(ROOT / "benchmarks" / "limits_agents.py", store=store_url, env=env)
+    server = serve(f"{ROOT}/benchmarks/agents.py:echo", store=store_url, env=env)
     with httpx.Client(base_url=server.url, timeout=60, trust_env=False) as http:
         live = http.post("/responses", json={"model": "echo", "input": TEXT, "stream": True}).text
         lines = [line for line in live.splitlines() if line.startswith("data: {")]
