@@ -27,7 +27,7 @@ from ..ledger.reader import Outdated
 from ..lifetime import Lifetime
 from ..stores import StoreUnavailable
 from ..turns import limits
-from ..turns.replica import Replica, log
+from ..turns.replica import LocalTurn, Replica, log
 from .auth import Auth
 from .gateway import bounded, error_response, read_body
 
@@ -44,6 +44,8 @@ class RequestContext:
     auth: Auth
     caller: Caller
     request: Request
+    turn: LocalTurn | None = None
+    """The turn that this request has begun here, if any."""
 
     def path(self, name: str) -> str:
         return str(self.request.path_params[name])
@@ -77,7 +79,7 @@ class Endpoint:
         self.__name__ = handler.__name__
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        in_flight, replica = self._lifetime.in_flight, None
+        in_flight, replica, context = self._lifetime.in_flight, None, None
         request = bounded(scope, receive, self._lifetime.settings.max_body_bytes, in_flight)
         try:
             try:
@@ -91,7 +93,11 @@ class Endpoint:
             except Exception as error:
                 reply = error_response(as_api_error(error))
             finally:
-                in_flight.release(id(scope))
+                if context is not None and context.turn is not None:
+                    # A streamed or background turn has its input in memory until it ends.
+                    in_flight.release_when(id(scope), context.turn.settled)
+                else:
+                    in_flight.release(id(scope))
             await reply(scope, receive, send)
         finally:
             if replica is not None:

@@ -47,9 +47,11 @@ async def begin_turn(context: RequestContext, request: TurnRequest) -> Ticket:
     request.traceparent = headers.get("traceparent")
     await replica.intake.enter(replica.clients)
     try:
-        return await admit(replica, request)
+        ticket = await admit(replica, request)
     except (ApiError, InvalidAnswer, InvalidInput) as error:
         raise as_api_error(error).naming({"input": request.input_name}) from None
+    context.turn = ticket.turn
+    return ticket
 
 
 async def serve_turn(

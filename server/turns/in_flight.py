@@ -20,7 +20,7 @@ class BytesInFlight:
         self._waiters: list[asyncio.Future[None]] = []
 
     async def hold(self, request: Hashable, size: int) -> None:
-        """Count a request's body as so large. One that is alone has room, whatever its size."""
+        """Wait for room for `size` bytes. A body that is alone has room, whatever its size."""
         held = self._held
         try:
             async with asyncio.timeout(_WAIT_SECONDS):
@@ -34,6 +34,13 @@ class BytesInFlight:
                 "(max_bytes_in_flight). Try again.",
             ) from None
         held[request] = size
+
+    def release_when(self, request: Hashable, ended: asyncio.Event) -> None:
+        """Go on counting a request's body for a turn that outlives the request."""
+        if (size := self._held.pop(request, None)) is not None:
+            waiting = asyncio.create_task(ended.wait())
+            self._held[waiting] = size
+            waiting.add_done_callback(self.release)
 
     def release(self, request: Hashable) -> None:
         if self._held.pop(request, None) is not None:

@@ -37,7 +37,7 @@ class Intake:
         self._task: asyncio.Task[None] | None = None
 
     async def enter(self, requests: int) -> None:
-        """Return when a new turn may begin, beside so many requests. Raises `ApiError` if full."""
+        """Return when a new turn may begin, or raise `ApiError`. So many `requests` are open."""
         if requests < CROWD and len(self._turns) < CROWD and not self._queue:
             return
         loop = asyncio.get_running_loop()

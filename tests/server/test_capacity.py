@@ -101,12 +101,17 @@ async def served(sqlite_url):
         app.router.lifespan_context(app),
         httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as http,
     ):
-        yield lambda text: http.post("/responses", json={"input": text}), entered, leave
+
+        def post(text, **fields):
+            return http.post("/responses", json={"input": text, **fields})
+
+        yield post, entered, leave
 
 
-async def test_large_bodies_wait_for_room_and_small_ones_never_do(served, monkeypatch):
+@pytest.mark.parametrize("how", [{}, {"stream": True}, {"background": True}], ids=str)
+async def test_large_bodies_wait_for_room_and_small_ones_never_do(served, monkeypatch, how):
     post, entered, leave = served
-    first = asyncio.create_task(post("wait".ljust(6_000_000)))  # alone, it may pass the limit
+    first = asyncio.create_task(post("wait".ljust(6_000_000), **how))  # alone, it may pass
     await entered.get()
     assert (await post("small")).status_code == 200
 
