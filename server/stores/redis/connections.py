@@ -44,7 +44,7 @@ class ReplyLost(Unreachable):
 
 
 def pack(*arguments: Argument) -> bytes:
-    """With the package's own packer, but without the check of each argument that triples it."""
+    """A command's bytes. The package calls this same packer, but at three times the cost."""
     try:
         packed: bytes = hiredis.pack_command(arguments)  # type: ignore[arg-type]
     except UnicodeEncodeError:
@@ -53,7 +53,7 @@ def pack(*arguments: Argument) -> bytes:
 
 
 def pack_large(*arguments: Argument | Rope) -> Rope:
-    """As `pack`, which would copy every value twice."""
+    """The same for a command with large values, each of which `pack` would copy twice."""
     parts: list[Data] = [b"*%d\r\n" % len(arguments)]
     for argument in arguments:
         value = argument if isinstance(argument, bytes | Rope) else encode(str(argument))
@@ -80,7 +80,7 @@ class _TLSConnection(SSLConnection):
 
 
 def connection_options(url: RedisURL, mode: Mode) -> dict[str, Any]:
-    """For any of the package's connections to a node that should run in this mode.
+    """The package's options for connecting to a node that should be running in this mode.
 
     A connection made with these repeats nothing, and has no socket timeout, which on Python 3.11
     can swallow a cancellation.
@@ -104,7 +104,7 @@ def connection_options(url: RedisURL, mode: Mode) -> dict[str, Any]:
 
 
 def new_connection(url: RedisURL, node: Address, **more: Any) -> AbstractConnection:
-    """To a node that holds data. It is not connected yet."""
+    """A connection to a node that holds data. It is not connected yet."""
     options = connection_options(url, "cluster" if url.mode == "cluster" else "standalone") | more
     kind = options.pop("connection_class")
     if not node.port:

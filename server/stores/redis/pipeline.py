@@ -37,6 +37,8 @@ _TICK_SECONDS = 0.5
 _SILENT_TICKS = 6
 # Redis says nothing while it copies, logs and syncs a large write, so that earns extra ticks.
 _BYTES_PER_TICK = 4 * 2**20
+# A batch is sent at this many commands, after this many passes of the loop with no new one, or
+# after this long, whichever comes first.
 _BATCH, _CALM_PASSES, _GATHER_SECONDS = 24, 3, 0.008
 
 Exchange = Callable[[Sequence[Data]], Awaitable[list[Any]]]
@@ -92,7 +94,7 @@ class Pipeline:
             while True:
                 await self._has_work.wait()
                 await self._gather()
-                # Redis may have hung up while nothing was under way, and then nothing is in doubt.
+                # If Redis hung up while idle, find out before sending: then no command is in doubt.
                 if await self._connection.can_read():
                     raise exceptions.ConnectionError("it spoke unasked")
                 await self._send_batch()
@@ -181,5 +183,5 @@ def _fail(futures: list[asyncio.Future[Any]], error: StoreUnavailable) -> None:
     for future in futures:
         if not future.done():
             future.set_exception(type(error)(*error.args))
-            future.exception()  # A caller cancelled in this same pass will never look.
+            future.exception()  # Or asyncio would log it, if its caller is being cancelled.
     futures.clear()

@@ -6,9 +6,10 @@ replicas. If they all acknowledge it, two things are known:
 - Whichever of them is promoted has all that the batch wrote, and all that it read.
 - None of them had been promoted when the batch ran, so it was not served by a deposed master.
 
-The number of replicas rises as soon as the master reports one more. But a replica that has gone
-looks to its master just like one that has taken its place. So the number falls only when whoever
-decides on failovers has heard from the master since, and still takes it for the master.
+The number of replicas rises as soon as the master reports one more. It is asked along with other
+commands, and the router sends an idle master one each second. But a replica that has gone looks to
+its master just like one that has taken its place. So the number falls only when whoever decides on
+failovers has heard from the master since, and still takes it for the master.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ def attached(info: bytes) -> int:
 
 
 class Replicas:
-    """Those of one master."""
+    """The replicas of one master."""
 
     def __init__(self, node: Address, topology: Topology, durability: Durability) -> None:
         self._node, self._topology, self._durability = node, topology, durability
@@ -65,26 +66,31 @@ class Replicas:
     async def run(
         self, exchange: Exchange, commands: list[Data], key: str | None, *, strict: bool
     ) -> list[Any]:
-        """Run a batch. A `strict` one waits for the disk and for a fixed number, if those are set.
+        """Run a batch. Raises `StoreUnavailable` if its replies cannot be relied on.
 
-        Raises `StoreUnavailable` if its replies cannot be relied on.
+        `key` is any of its keys. A batch with none, such as a SCAN, waits for nothing. Only a
+        `strict` one, of writes, waits for the disk or for more replicas than are attached.
         """
         wanted, disk = self._wanted(strict), strict and self._durability.disk
         began, waits = monotonic(), key is not None and (wanted > 0 or disk)
-        # Where failovers are automatic, a replica may be promoted a moment after it has attached.
-        due = self._topology.fails_over or began - self._counted_at > _COUNT_SECONDS
-        if key is None or not (waits or (due and self._durability.replicas != 0)):
+        if not (waits or self._is_time_to_count(began)):
             return await exchange(commands)
 
-        barrier = _barrier(key, wanted, disk=disk) if waits else []
+        barrier = _barrier(key, wanted, disk=disk) if waits and key else []
         replies = await exchange([*commands, *barrier, _INFO])
         info, outcome = replies.pop(), replies[len(commands) :]
         present = self._recount(info)
-        if self._wanted(strict) > wanted:
+        if key is not None and self._wanted(strict) > wanted:  # One more has attached.
             await self.run(exchange, [], key, strict=strict)
         elif waits:
             await self._check(outcome, present, info, began, strict=strict)
         return replies[: len(commands)]
+
+    def _is_time_to_count(self, now: float) -> bool:
+        if self._durability.replicas == 0:
+            return False
+        # Where failovers are automatic, a replica may be promoted a moment after it has attached.
+        return self._topology.fails_over or now - self._counted_at > _COUNT_SECONDS
 
     def _wanted(self, strict: bool) -> int:
         fixed = self._durability.replicas
@@ -94,7 +100,7 @@ class Replicas:
 
     def _recount(self, info: bytes | Exception) -> int:
         self._counted_at = monotonic()
-        if isinstance(info, Exception):  # It does not tell.
+        if isinstance(info, Exception):  # This user may not run INFO.
             return self._count
         if b"role:master" not in info and not self._topology.redirects:
             raise exceptions.ConnectionError("it became a read-only replica")
@@ -105,6 +111,7 @@ class Replicas:
     async def _check(
         self, outcome: Sequence[Any], present: int, info: Any, began: float, *, strict: bool
     ) -> None:
+        """Raise unless the barrier's `outcome` shows that a failover would keep the batch."""
         node, (*probe, waited) = self._node, outcome
         if isinstance(waited, Exception):
             if "UNBLOCKED" in str(waited):

@@ -20,6 +20,7 @@ from .topology import topology_of
 from .urls import Address, RedisURL
 
 _RETRY_SECONDS = 2.0
+_COUNT_SECONDS = 1.0
 # Redirections and reloads of the script that are followed at once, with no pause.
 _MOST_DETOURS = 5
 _PASSING = {"LOADING", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "BUSY", "READONLY", "UNBLOCKED"}
@@ -31,7 +32,7 @@ class Router:
         self.topology = topology_of(url)
         self._url, self._durability = url, durability
         self._load_script = pack("SCRIPT", "LOAD", script)
-        # Writes that wait for more than reads do get a pipeline of their own.
+        # Where writes must wait for longer than reads, they get a pipeline of their own.
         self._strict_writes = bool(durability.disk or durability.replicas)
         self._pipelines: dict[tuple[Address, bool], Pipeline] = {}
         self._replicas: dict[Address, Replicas] = {}
@@ -44,6 +45,8 @@ class Router:
         await self.topology.refresh()
         if seconds := self.topology.refresh_seconds:
             self.repeat(self._refresh, seconds)
+        if self.topology.redirects:  # A lone master is never idle: every sweep reads from it.
+            self.repeat(self._count_replicas, _COUNT_SECONDS)
 
     async def close(self) -> None:
         self._open = False
@@ -114,6 +117,11 @@ class Router:
                 with suppress(Unreachable):  # The master may be well, though no Sentinel is.
                     await self._refresh(node)
 
+    async def _count_replicas(self) -> None:
+        """Any command brings a master's count up to date. See replicas.py."""
+        calls = (self.call(node, pack("TIME")) for node in self.topology.masters())
+        await asyncio.gather(*calls, return_exceptions=True)  # Callers report a node that is down.
+
     async def _recover(self, pipeline: Pipeline, refusal: exceptions.RedisError) -> None:
         """Prepare to send a refused command again, or raise."""
         if isinstance(refusal, exceptions.NoScriptError):
@@ -124,7 +132,7 @@ class Router:
             if not isinstance(refusal, REFUSALS):
                 return
         elif isinstance(refusal, exceptions.ReadOnlyError):
-            pipeline.close("became a read-only replica")  # A name may lead to the new master.
+            pipeline.close("became a read-only replica")  # Its host name may have moved on.
         node = pipeline.node
         if isinstance(refusal, exceptions.OutOfMemoryError):
             raise StoreUnavailable(f"Redis at {node} is full; raise its maxmemory, or keep less.")
@@ -154,7 +162,7 @@ class Router:
     async def _leave_deposed(self, suspect: Address | None) -> None:
         before = {node for node, _ in self._pipelines}
         await self.topology.refresh(suspect)
-        deposed = before.difference(self.topology.masters()) if before else ()
+        deposed = before.difference(self.topology.masters())
         for (node, _), pipeline in self._pipelines.items():
             if node in deposed:
                 pipeline.close("is no longer the master")

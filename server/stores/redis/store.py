@@ -36,7 +36,7 @@ class RedisStore(Store):
     def __init__(
         self, url: RedisURL, *, wait_replicas: int | None, wait_aof: bool, readonly: bool
     ) -> None:
-        # Waiting for replicas takes a write, even after a read.
+        # Even a read waits for replicas by writing a probe, which a read-only store may not do.
         durability = Durability(0 if readonly else wait_replicas, wait_aof)
         self._router = Router(url, _SCRIPT, durability)
         self._cluster = url.mode == "cluster"
@@ -92,7 +92,7 @@ class RedisStore(Store):
             await self.add_entries(entries)
             entries = ()
 
-        # write.lua gives the order.
+        # The head of write.lua gives the order of the keys and arguments.
         keys = [record, log_key(record, append.log)] if append else [record]
         values: list[Any] = [
             len(entries),

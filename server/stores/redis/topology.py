@@ -34,8 +34,11 @@ class Topology:
     """One address. Behind it, a proxy or a DNS record may change masters."""
 
     authority = "a new connection to its address"
+    """Who confirms that a node is still the master, for error messages."""
     fails_over = False
+    """Whether replicas are promoted automatically."""
     redirects = False
+    """Whether a node that is not a key's master says which one is."""
     refresh_seconds: float | None = None
 
     def __init__(self, url: RedisURL) -> None:
@@ -51,7 +54,7 @@ class Topology:
         """Take note of a slot's new master."""
 
     async def refresh(self, suspect: Address | None = None) -> None:
-        """Look again. A `suspect` has just failed to answer."""
+        """Ask again who the masters are. A `suspect` has just failed to answer."""
 
     async def confirms(self, node: Address, info: bytes, seconds: float) -> bool:
         """Whether the node that gave this INFO was found to be master in the last `seconds`."""
@@ -91,7 +94,7 @@ class Topology:
             async with asyncio.timeout(None) as stragglers:
                 await asyncio.gather(*map(collect, nodes))
         if not answers:
-            # A wrong setting says more than a node that is down.
+            # Report a wrong setting, such as a password, before a node that is merely down.
             raise min(failures, key=lambda failure: isinstance(failure, Unreachable))
         return answers
 
@@ -171,14 +174,14 @@ class Cluster(Topology):
 
     def __init__(self, url: RedisURL) -> None:
         super().__init__(url)
-        # The package asks one node after another, and only this gets it past a frozen one.
+        # The package asks one node after another, so with no timeout a frozen one would stop it.
         options = connection_options(url, "cluster")
         options["socket_timeout"] = CONNECT_SECONDS
         self._nodes = NodesManager(
             [ClusterNode(*address, **options) for address in url.addresses],
             require_full_coverage=False,
             connection_kwargs=options,
-            dynamic_startup_nodes=False,  # Their names may outlive every address that they had.
+            dynamic_startup_nodes=False,  # Keep the URL's hosts: every IP address may change.
         )
 
     def locate(self, key: str) -> Address:
@@ -207,6 +210,7 @@ class Cluster(Topology):
             raise not_reached(self._url, seeds, error) from None
 
     async def confirms(self, node: Address, info: bytes, seconds: float) -> bool:
+        """Each master that has heard from it since is a vote. One that doubts it is a veto."""
         masters = self._masters()
 
         async def view(master: Address) -> tuple[float, list[list[str]]]:

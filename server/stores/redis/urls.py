@@ -34,7 +34,7 @@ _OVERRULED_OPTIONS = (
     *("max_connections", "timeout", "protocol", "legacy_responses"),
     *("decode_responses", "encoding", "encoding_errors", "lib_name", "lib_version"),
 )
-# The package reads + as a space, which in these it never is.
+# The package reads + as a space. In a file's path or a Sentinel's password it is a plus.
 _KEEPS_PLUS = ("sentinel_", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
@@ -156,7 +156,7 @@ def _options(query: str, mode: Mode, *, secure: bool) -> dict[str, Any]:
 
 
 def _tls(options: dict[str, Any]) -> ssl.SSLContext:
-    """The package would trust the system's authorities besides those that the URL names."""
+    """The package's own context would trust the system's authorities besides the URL's."""
     verify = options.get("ssl_cert_reqs", "required").lower()
     if verify not in ("required", "optional", "none"):
         raise ValueError("The store URL's ssl_cert_reqs must be required or none.")

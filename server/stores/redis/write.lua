@@ -19,7 +19,7 @@ end
 
 if proof ~= '' then
   if call('HGET', record, ARGV[at]) == ARGV[at + 1] then
-    -- WAIT covers only what its own connection wrote, and the first attempt's is gone.
+    -- It was applied before. Write again, since WAIT covers only what this connection wrote.
     if proof == 'rewrite' then call('HSET', record, ARGV[at], ARGV[at + 1]) end
     return 1
   end

@@ -56,7 +56,9 @@ async def test_a_master_that_lost_its_replica_serves_only_once_the_cluster_vouch
 ):
     with RedisCluster(tmp_path, "cluster-node-timeout 30000", replicas=True) as cluster:
         store, master = await connect(cluster.url), cluster.owner(cluster.slot(RECORD))
-        assert await store.write(KEY, step(1))
+        assert master is not cluster.owner(cluster.slot("rejoinder:clock"))
+        # Another process writes. This one has not yet asked that master for any key.
+        assert await (await connect(cluster.url)).write(KEY, step(1))
         others = [node for node in cluster.masters if node is not master]
         for node in others:
             node.freeze()

@@ -193,6 +193,7 @@ async def test_a_write_waits_for_its_replica_and_fails_without_it(start, connect
 async def test_a_write_that_waited_for_the_append_only_file_is_in_it(start, connect):
     server = start("appendfsync everysec", program="valkey-server")
     store = await connect(server.url, wait_aof=True)
+    await store.write(Key("acme", "other"), step(1))  # It loads the script.
     server.client.config_resetstat()
     assert await store.write(KEY, step(1))
     assert server.client.info("commandstats")["cmdstat_waitaof"]["calls"] == 1
