@@ -8,7 +8,7 @@ ARGS ?=
 
 .DEFAULT_GOAL := help
 .PHONY: help demo install test test-future test-slow test-browser test-clients test-frameworks test-model
-.PHONY: test-lowest chaos bench simulate lint format lock redis
+.PHONY: test-lowest failovers chaos bench simulate lint format lock redis
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,14 +37,16 @@ test-clients: install redis ## Drive a server with real client packages, Python 
 test-frameworks: install redis $(VENV)/.frameworks ## Host agents of four other frameworks
 	$(PYTEST) -n $(JOBS) --dist loadgroup tests/frameworks $(ARGS)
 
-# Each of these leans on a dependency: real servers, Redis in three set-ups, a model, MCP and spans.
+# Between them, these use every dependency: real servers, Redis in three set-ups, a model, MCP, spans.
+# The hosted frameworks are left out, since constraints.txt pins them at their lower bounds.
 LOWEST := tests/server/test_settings.py tests/server/test_gateway.py tests/server/test_encryption.py \
 	tests/server/test_telemetry.py tests/server/stores/test_urls.py tests/e2e/test_large_replies.py \
 	tests/server/stores/test_redis.py::test_the_urls_of_the_redis_package_lead_where_they_lead_it \
 	tests/server/stores/test_redis.py::test_a_refusal_at_the_start_names_the_cause_and_never_the_password \
 	tests/server/stores/test_failover.py::test_each_stage_of_a_slot_move_is_followed \
 	tests/server/stores/test_failover.py::test_a_deposed_master_is_left_while_it_still_takes_writes \
-	tests/orchestrations/test_transport.py tests/orchestrations/test_served.py tests/orchestrations/test_mcp.py
+	tests/orchestrations/test_transport.py tests/orchestrations/test_served.py tests/orchestrations/test_mcp.py \
+	tests/server/test_schedule.py
 
 test-lowest: redis .tools/lowest/.ready ## Run some tests with each dependency at its lower bound
 	.tools/lowest/bin/python -m pytest -n $(JOBS) $(or $(ARGS),$(LOWEST))
@@ -56,6 +58,10 @@ test-lowest: redis .tools/lowest/.ready ## Run some tests with each dependency a
 		hypothesis jsonschema pytest pytest-asyncio pytest-timeout pytest-xdist
 	@touch $@
 
+failovers: install redis ## Fail Redis over 20 times by Sentinel and 20 in a Cluster, and count lost writes
+	$(BIN)/python -m tests.server.stores.failovers sentinel 20
+	$(BIN)/python -m tests.server.stores.failovers cluster 20
+
 chaos: install redis ## Run conversations under kills and freezes, and check them (ARGS=--help)
 	$(BIN)/python -m tests.chaos $(ARGS)
 
@@ -66,7 +72,7 @@ test-model: install redis ## Run a real model under llama.cpp through the server
 	@sh tests/model/set-up.sh $(BIN)/python
 	$(PYTEST) tests/model $(ARGS)
 
-bench: install redis $(VENV)/.frameworks ## Measure speed and memory (ARGS names some, such as ARGS="floor turns")
+bench: install redis $(VENV)/.frameworks ## Measure speed and memory (ARGS=--help lists the parts)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
