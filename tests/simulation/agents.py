@@ -61,6 +61,10 @@ async def desk(ctx: Context, messages: list[Message]) -> None:
     await SCRIPTS[name](ctx, number)
 
 
+SERVED = [desk]
+"""An act may add a workflow of its own."""
+
+
 async def draw() -> int:
     return next(outside().numbers)
 

@@ -174,6 +174,8 @@ class Connection:
         ]
         if exchange.key is not None:
             headers.append((b"idempotency-key", exchange.key.encode()))
+        if exchange.name is not None:
+            headers.append((b"x-rejoinder-chat", exchange.name.encode()))
         scope = {
             "type": "http",
             "method": exchange.method,

@@ -57,6 +57,8 @@ class Exchange:
     path: str
     body: dict | None = None
     key: str | None = None
+    name: str | None = field(default=None, kw_only=True)
+    """Its `X-Rejoinder-Chat`."""
 
     # What the client meant by it.
     chat: int | None = None

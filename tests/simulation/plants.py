@@ -60,6 +60,20 @@ PLANTS = {
         "every_webhook_is_sent_and_true",
         "send claim",
     ),
+    "a_pasted_ref_leads_into_anothers_run": Plant(
+        "ledger.records:Response.visible_to",
+        "return ",
+        "return True or ",
+        "a_resent_history_joins_nobody_elses_run",
+        "chat_in_windows",
+    ),
+    "a_match_by_digest_answers": Plant(
+        "turns.locate:Locator.after",
+        "place.shown = ()",
+        "pass",
+        "a_resent_history_answers_only_what_it_shows",
+        "chat_in_windows",
+    ),
     "a_twin_runs_again": Plant(
         "ledger.writes:admission",
         "expect[fields.RESPONSE + own] = Expect.ABSENT",

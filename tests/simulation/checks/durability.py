@@ -60,7 +60,7 @@ def a_response_is_kept_and_ends(facts):
 def a_stream_has_no_gaps_and_replays_the_same(facts):
     """A replay is made anew once its log has expired, or has been erased with a deleted item."""
     seen = {}
-    for exchange in facts.exchanges:
+    for exchange in (e for e in facts.exchanges if e.path != "/chat/completions"):
         # An `error` that ends only the connection repeats the last number.
         events = exchange.events[:-1] if _interrupted(exchange) else exchange.events
         if not events:
