@@ -147,21 +147,6 @@ def check(targets: Targets, settings: Settings) -> None:
         raise typer.Exit(1)
 
 
-@app.command()
-@with_settings("store")
-def erase_tenant(
-    tenant: Annotated[str, typer.Argument(metavar="TENANT")],
-    settings: Settings,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-) -> None:
-    """Erase all of a tenant's conversations for good. On SQLite, stop the server first."""
-    from . import stored
-
-    if not yes:
-        typer.confirm(f"Erase every conversation of tenant {tenant!r}?", abort=True)
-    print(f"Erased {asyncio.run(stored.erase_tenant(settings, tenant))} records.")
-
-
 app.add_typer(operating.commands)
 
 

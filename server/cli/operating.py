@@ -14,6 +14,8 @@ commands = typer.Typer()
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Agent = Annotated[str | None, typer.Option(help="Only those of this agent.")]
 User = Annotated[str | None, typer.Option(help="Only those of this user.")]
+Tenant = Annotated[str, typer.Argument(metavar="TENANT")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 Since = Annotated[
     str | None, typer.Option(metavar="SPAN", help="Only those of the last 90m, 12h or 7d.")
 ]
@@ -77,10 +79,10 @@ def resume(
 @commands.command()
 @with_settings("store")
 def erase_user(
-    tenant: Annotated[str, typer.Argument(metavar="TENANT")],
+    tenant: Tenant,
     user: Annotated[str, typer.Argument(metavar="USER")],
     settings: Settings,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Erase a user's conversations and answers for good. On SQLite, stop the server first."""
@@ -92,16 +94,29 @@ def erase_user(
 
 
 @commands.command()
+@with_settings("store")
+def erase_tenant(
+    tenant: Tenant, settings: Settings, yes: Yes = False, as_json: AsJson = False
+) -> None:
+    """Erase all of a tenant's conversations for good. On SQLite, stop the server first."""
+    from . import upkeep
+
+    if not yes:
+        typer.confirm(f"Erase every conversation of tenant {tenant!r}?", abort=True, err=True)
+    asyncio.run(upkeep.erase_tenant(settings, tenant)).show(as_json=as_json)
+
+
+@commands.command()
 @with_settings("store", "retention_seconds")
 def reindex(settings: Settings, as_json: AsJson = False) -> None:
-    """Put what version 0.1.0 stored into the lists. On SQLite, stop the server first."""
+    """Rebuild the indexes, after an upgrade or a restore. On SQLite, stop the server first."""
     from . import upkeep
 
     asyncio.run(upkeep.reindex(settings)).show(as_json=as_json)
 
 
 @commands.command()
-@with_settings("store")
+@with_settings("store", "retention_seconds")
 def reseal(settings: Settings, as_json: AsJson = False) -> None:
     """Move all that is stored to the first of REJOINDER_ENCRYPTION_KEYS, and say what is left.
 

@@ -15,7 +15,7 @@ import httpx
 from ..ledger import ids
 from .mistakes import Mistake
 from .progress import work_through
-from .remote import Refused, check, client_options, unreachable
+from .remote import Refused, body_of, client_options, unreachable
 from .report import Report
 
 Json = dict[str, Any]
@@ -63,9 +63,7 @@ class Operator:
             if not wait.isdecimal() or int(wait) > _LONGEST_WAIT:
                 break
             await asyncio.sleep(int(wait))
-        check(reply)
-        body: Json = reply.json()
-        return body
+        return body_of(reply)
 
     async def _listed(self, since: float, filters: dict[str, str | None]) -> list[Json]:
         query = {name: value for name, value in filters.items() if value is not None}
@@ -125,13 +123,13 @@ class Operator:
                 results[id] |= {"status": made["status"], "next_response_id": made["id"]}
 
         await work_through(list(results), resume, "Resuming", at_once=_AT_ONCE)
-        unlucky = [r for r in results.values() if r["status"] not in ("completed", "incomplete")]
+        unfinished = [r for r in results.values() if r["status"] not in ("completed", "incomplete")]
         lines = [
             f"{r['id']}: " + (r.get("error") or f"{r['status']} again, as {r['next_response_id']}")
-            for r in unlucky
+            for r in unfinished
         ]
-        lines.append(f"Resumed {len(results) - len(unlucky):,} of {len(results):,}.")
-        return Report(list(results.values()), lines, whole=not unlucky)
+        lines.append(f"Resumed {len(results) - len(unfinished):,} of {len(results):,}.")
+        return Report(list(results.values()), lines, whole=not unfinished)
 
 
 def _row(entry: Json) -> tuple[str, ...]:

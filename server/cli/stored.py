@@ -23,7 +23,7 @@ from rejoinder.engine.host import (
     written_order,
 )
 
-from ..ledger import erasure, ids
+from ..ledger import ids
 from ..ledger.checkpoints import Base, Checkpoints
 from ..ledger.encryption import encrypted
 from ..ledger.reader import Ledger
@@ -49,11 +49,6 @@ async def opened(settings: Settings, *, readonly: bool = True) -> AsyncIterator[
         yield encrypted(store, settings.encryption_secrets)
     finally:
         await store.close()
-
-
-async def erase_tenant(settings: Settings, tenant: str) -> int:
-    async with opened(settings, readonly=False) as store:
-        return await erasure.erase_tenant(store, tenant)
 
 
 async def inspect(settings: Settings, response_id: str, tenant: str | None) -> Tree:

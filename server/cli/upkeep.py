@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from rejoinder.engine import CheckpointUnreadable
 
-from ..ledger import reindexing
-from ..ledger.encryption import CLEAR, EncryptedStore
+from ..ledger import erasure, reindexing
+from ..ledger.ciphers import CLEAR
+from ..ledger.encryption import EncryptedStore
 from ..ledger.people import UserErasure
 from ..ledger.resealing import Resealing
 from ..settings import Settings
@@ -38,18 +40,36 @@ async def _existing(settings: Settings) -> AsyncIterator[Store]:
 
 async def erase_user(settings: Settings, tenant: str, user: str) -> Report:
     async with _existing(settings) as store:
-        erasure = UserErasure(store, tenant, user)
-        await work_through([key async for key in store.keys(tenant)], erasure.record, "Erasing")
-        await erasure.finish()
-    unreadable = [f"conv_{name}" for name in sorted(erasure.unreadable)]
+        done = UserErasure(store, tenant, user)
+        keys = [key async for key in store.keys(tenant)]
+        await work_through(keys, done.record, "Erasing")
+        await done.finish()
+    counts = {"conversations": done.conversations, "answers": done.answers, "events": done.events}
+    in_use, unreadable = [f"conv_{name}" for name in sorted(done.in_use)], sorted(done.unreadable)
     lines = [
-        f"Erased {erasure.conversations:,} conversations, and {erasure.answers:,} answers in "
-        "other people's."
+        f"Erased {done.conversations:,} conversations, {done.answers:,} answers in other "
+        f"people's, and {done.events:,} kept events."
     ]
+    if not (any(counts.values()) or in_use or unreadable):
+        lines.append(
+            f"None of the {len(keys):,} records of tenant {tenant!r} is from {user!r}. "
+            "If that is a surprise, check both names: they must match exactly."
+        )
+    if in_use:
+        lines += ["In these, an answer is hidden now, and goes when its run ends:", *in_use]
     if unreadable:
-        lines += [f"These may have more, but cannot be read. {_UNREADABLE}", *unreadable]
-    counts = {"conversations": erasure.conversations, "answers": erasure.answers}
-    return Report(counts | {"unreadable": unreadable}, lines, whole=not unreadable)
+        lines += [f"These records may have more, but cannot be read. {_UNREADABLE}", *unreadable]
+    data = counts | {"in_use": in_use, "unreadable": unreadable}
+    return Report(data, lines, whole=not unreadable)
+
+
+async def erase_tenant(settings: Settings, tenant: str) -> Report:
+    async with _existing(settings) as store:
+        keys = [key async for key in store.keys(tenant)]
+        await work_through(keys, partial(erasure.erase_record, store), "Erasing")
+        await erasure.unlist_tenant(store, tenant)
+        await store.purge()
+    return Report({"records": len(keys)}, [f"Erased {len(keys)} records."])
 
 
 async def reindex(settings: Settings) -> Report:
@@ -77,8 +97,9 @@ async def reseal(settings: Settings) -> Report:
         raise Mistake("Set REJOINDER_ENCRYPTION_KEYS as the servers have it: the first key seals.")
     async with _existing(settings) as store:
         assert isinstance(store, EncryptedStore)
-        resealing = Resealing(store)
+        resealing = Resealing(store, settings.retention_seconds)
         await work_through([key async for key in store.keys(None)], resealing.record, "Resealing")
+        await store.purge()
     first, left = store.first.fingerprint, sorted(resealing.left.items())
     lines = [f"Resealed {resealing.moved:,} values, which are now {_under(first)}."]
     lines += [f"Still {_under(key)}: {count:,} {_LEFT[what]}." for (key, what), count in left]

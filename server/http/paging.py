@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from starlette.datastructures import QueryParams
+
 from ..errors import ApiError, quote, unknown_cursor
 from .fields import choice, integer
 
@@ -29,11 +31,14 @@ def parse_page(query: Mapping[str, str]) -> Page:
     return Page(query.get("after") or None, integer(count, "limit", 1, 100), order == "desc")
 
 
-def parse_filters(query: Mapping[str, str], *names: str) -> dict[str, str]:
-    """A misspelt filter is refused: to ignore it would list what was meant to be left out."""
+def parse_filters(query: QueryParams, *names: str) -> dict[str, str]:
+    """A misspelt or repeated filter is refused, since to ignore it would give the wrong list."""
     for name in query:
         if name not in (*names, *_NO_FILTERS):
             message = f"This list has no filter {quote(name)}. It has {', '.join(names)}."
+            raise ApiError("invalid_request", message, param=name)
+        if len(set(query.getlist(name))) > 1:
+            message = f"{quote(name)} takes one value. Ask for each in a request of its own."
             raise ApiError("invalid_request", message, param=name)
     return {name: query[name] for name in names if query.get(name)}
 

@@ -5,6 +5,7 @@ read it again in a replay, so the text is erased only once no such turn is left 
 one write empties it wherever the server has put it:
 
 - its response's input or output, that response's piece of the transcript, and its event log;
+- the steering queue that it came from;
 - the later responses that repeated it to the chat;
 - the content and the errors' texts in their traces, where a prompt or a message would repeat it;
 - exact copies in the journals and requests of pauses that have since been continued.
@@ -14,7 +15,8 @@ What a workflow has made of it, and whatever is in `ctx.state`, stays.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import json
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
@@ -81,7 +83,8 @@ class _Erasure:
         self._logs: set[str] = set()
 
     async def add(self, item: DeletedItem, number: int) -> Erased:
-        home = self._found.responses[item.response]
+        if (home := self._found.responses.get(item.response)) is None:
+            return Erased.ALL  # its response has been deleted since, with all that was built on it
         ledger = Ledger(self._store)
         family = [
             each for each in self._found.responses.values() if await ledger.descends(each, home)
@@ -140,7 +143,9 @@ class _Erasure:
             return set()
         parts = [part.text for part in message.content if isinstance(part, Text)]
         results = [part.output for part in message.content if isinstance(part, ToolResult)]
-        return {message.text, *parts, *results} - {""}
+        is_answer = item.position is None  # the output of a client's tool is in the transcript
+        parsed = [text for result in results if is_answer for text in _texts_in_answer(result)]
+        return {message.text, *parts, *results, *parsed} - {""}
 
     async def _empty_at_home(self, home: Response, item: DeletedItem) -> None:
         own = home.id.own
@@ -149,6 +154,7 @@ class _Erasure:
             if listed_input(each, home.id, index)["id"] == item.id:
                 inputs[index] = without_content(each)
                 self._changed.add(fields.INPUT + own)
+                await self._unqueue(home, each)
         for index, each in enumerate(home.listed_output()):
             if each["id"] == item.id:
                 self._set_output(home, index, without_content(home.output[index]))
@@ -158,6 +164,15 @@ class _Erasure:
             index = item.position - (home.length - len(piece))
             piece[index] = dump_message(emptied(load_message(piece[index])))
             self._changed.add(name)
+
+    async def _unqueue(self, home: Response, item: Json) -> None:
+        """A message that was sent while the parent ran is still in that response's queue."""
+        name = f"{fields.STEERING}{home.parent}"
+        for entry in await self._field(name, list) or ():
+            if item in entry["items"]:
+                entry["items"].remove(item)
+                self._changed.add(name)
+                return
 
     async def _empty_copies(self, response: Response, texts: set[str]) -> None:
         for index, item in enumerate(response.output):
@@ -196,6 +211,20 @@ class _Erasure:
             [data] = await self._store.read(self._key, [name])
             self._read[name] = data and unseal_as(kind, data)
         return self._read[name]
+
+
+def _texts_in_answer(output: str) -> Iterator[str]:
+    """A journal has an answer as it was parsed: trimmed, or as the fields of an object."""
+    yield output.strip()
+    try:
+        values = [json.loads(output)]
+    except (ValueError, RecursionError):
+        return
+    for value in values:
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
 
 
 def _blank_rows(rows: Mapping[str, Record | None], texts: Collection[str]) -> dict[str, Any]:

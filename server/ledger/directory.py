@@ -10,6 +10,7 @@ that names a response which never ended is harmless: the reader finds nothing, a
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -54,29 +55,57 @@ async def read_head(store: Store, key: Key) -> Head:
 
 
 def _keys(store: Store, tenant: str, digest: str) -> list[Key]:
-    """One for each encryption key. Only the first is written and read."""
+    """A history's record has a name for each encryption key. It is written under the first."""
     return [Key(tenant, f"history-{name}") for name in blinded(store, digest)]
 
 
 async def file_history(store: Store, settings: Settings, response: Response) -> None:
     """Let its history lead to a response or, if another conversation has that too, nowhere."""
-    if (digest := response.history) is None:
-        return
-    tenant, id, until = response.tenant, response.id, store.now() + settings.retention_seconds
-    key, here = _keys(store, tenant, digest)[0], seal(id.response)
+    if response.history is not None:
+        key = _keys(store, response.tenant, response.history)[0]
+        await _file(
+            store, key, seal(response.id.response), store.now() + settings.retention_seconds
+        )
+
+
+async def _file(store: Store, key: Key, here: bytes, until: float) -> None:
     write = Write({fields.ENDS_AT: Expect.ABSENT}, {fields.ENDS_AT: here}, proof=fields.ENDS_AT)
     write.keep_until = until
     if await store.write(key, write):
         return
-    other = await find_history(store, tenant, digest)
-    field = fields.ENDS_AT if other and other.conversation == id.conversation else fields.AMBIGUOUS
+    [other] = await store.read(key, [fields.ENDS_AT])
+    field = fields.ENDS_AT if _sole([here, other]) else fields.AMBIGUOUS
     await store.write(key, Write(put={field: here}, proof=field, keep_until=until))
 
 
 async def find_history(store: Store, tenant: str, digest: str) -> Id | None:
-    key = _keys(store, tenant, digest)[0]
-    stored, ambiguous = await store.read(key, [fields.ENDS_AT, fields.AMBIGUOUS])
-    return ids.of_response(unseal_as(str, stored)) if stored and not ambiguous else None
+    # The first key's record is read last, since `move_history` fills it before it erases another.
+    keys = _keys(store, tenant, digest)[::-1]
+    found = [await store.read(key, [fields.ENDS_AT, fields.AMBIGUOUS]) for key in keys]
+    if any(ambiguous for _, ambiguous in found):
+        return None
+    return _sole([ends_at for ends_at, _ in found])
+
+
+def _sole(stored: Iterable[bytes | None]) -> Id | None:
+    """The last of these response ids, if all are of one conversation."""
+    named = [id for each in stored if each and (id := ids.of_response(unseal_as(str, each)))]
+    return named[-1] if len({id.conversation for id in named}) == 1 else None
+
+
+async def move_history(store: Store, response: Response, retention: float) -> None:
+    """Give the record of a response's history the name that it has under the first key."""
+    if response.history is None:
+        return
+    first, *others = _keys(store, response.tenant, response.history)
+    until = (response.completed_at or response.listed_at) + retention
+    for key in others:
+        ends_at, ambiguous = await store.read(key, [fields.ENDS_AT, fields.AMBIGUOUS])
+        if ambiguous:
+            await store.write(first, Write(put={fields.AMBIGUOUS: ambiguous}, keep_until=until))
+        if ends_at:
+            await _file(store, first, ends_at, until)
+            await store.erase(key)
 
 
 async def drop_history(store: Store, tenant: str, digest: str) -> None:

@@ -1,78 +1,36 @@
 """Encryption at rest: a store that wraps another, so that nothing can be written past it.
 
-    RK1:<key's fingerprint>:<AES-SIV of the payload, bound to its record and field or log position>
-
-- Above this module all bytes are in the clear, and a guard holds if the payloads are equal. AES-SIV
-  gives equal bytes for the same payload, place and key, so a guard or a repeated write normally
-  costs nothing more. Where another key sealed the field, the write is sent again, guarded by the
-  bytes that are there.
-- Reading never raises. What cannot be opened comes back as bytes that sealing.py refuses: as left
-  for another replica if the key is missing, and otherwise as damaged.
+- Each value is bound to its record and field, and each log entry to its position (ciphers.py).
+- Above this module all bytes are in the clear, and a guard holds if the payloads are equal. One key
+  always seals a payload to the same bytes, so a guard or a repeated write normally costs nothing
+  more. Where another key sealed the field, the write is sent again, guarded by the bytes there.
 - The name of a branch's field ends in digests of what was said, against which a guess could be
   checked. That part of the name is sealed too, so such a field has a name for each key.
 """
 
 from __future__ import annotations
 
-import hashlib
-import hmac
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 
 import orjson
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
 from ..stores import Append, Expect, IndexEntry, Key, LogEntry, Risk, Store, Write
 from ..stores.rope import Data, Rope
 from . import fields
-from .sealing import ENCRYPTED
+from .ciphers import Cipher, Keyring, is_closed
 
-CLEAR = "clear"
-"""Stands in for the fingerprint of what is not encrypted."""
-
-_HEADER_SIZE = len(ENCRYPTED) + 9
-_DAMAGED = b"not authentic:"
 _FOLDED = b"RP1:"
 _HIDDEN = "~"
 """Begins the sealed part of a field's name."""
 
 
-class Cipher:
-    def __init__(self, secret: bytes) -> None:
-        self.fingerprint = hmac.digest(secret, b"fingerprint", hashlib.sha256)[:4].hex()
-        self.header = b"%s%s:" % (ENCRYPTED, self.fingerprint.encode())
-        self._aead = AESSIV(hmac.digest(secret, b"AES-SIV", hashlib.sha512))
-
-    def seal(self, payload: bytes, place: bytes) -> bytes:
-        return payload and self.header + self._aead.encrypt(payload, [place])
-
-    def open(self, stored: bytes, place: bytes) -> bytes:
-        try:
-            return self._aead.decrypt(memoryview(stored)[_HEADER_SIZE:], [place])
-        except (InvalidTag, ValueError):
-            return _DAMAGED + stored
-
-
-class NoCipher:
-    """As the first key, it has a replica read what is encrypted and yet write in the clear."""
-
-    fingerprint = CLEAR
-
-    def seal(self, payload: bytes, place: bytes) -> bytes:
-        return payload
-
-
-def fingerprint_of(stored: bytes) -> str:
-    """Of the key that sealed these bytes."""
-    if not stored.startswith(ENCRYPTED):
-        return CLEAR
-    return stored[len(ENCRYPTED) : _HEADER_SIZE - 1].decode(errors="replace")
-
-
 def _folded(data: Data) -> bytes:
-    """A cipher needs its input whole, so a rope's repeated pieces go in once, after their order."""
+    """A rope as one value, for the cipher: the sizes and order of its pieces, then each piece once.
+
+    The last events of a response repeat its whole text several times, and would take that memory.
+    """
     if not isinstance(data, Rope):
         return data
     numbers = {piece: n for n, piece in enumerate(dict.fromkeys(data.pieces))}
@@ -104,13 +62,8 @@ def _entry(record: bytes, log: str, position: int) -> bytes:
 
 class EncryptedStore(Store):
     def __init__(self, inner: Store, secrets: Sequence[bytes | None]) -> None:
-        """The first secret seals. None stands for no encryption."""
-        self.inner = inner
-        ciphers = [Cipher(secret) for secret in secrets if secret is not None]
-        self._ciphers = {cipher.header: cipher for cipher in ciphers}
-        self.first = NoCipher() if secrets[0] is None else ciphers[0]
-        every: list[Cipher | NoCipher] = [*ciphers, NoCipher()]
-        self._others = [each for each in every if each.fingerprint != self.first.fingerprint]
+        self.inner, self._keyring = inner, Keyring(secrets)
+        self.first, self._open = self._keyring.first, self._keyring.open
 
     @property
     def shared(self) -> bool:  # type: ignore[override]
@@ -118,16 +71,12 @@ class EncryptedStore(Store):
 
     # Values.
 
-    def _open(self, stored: bytes, place: bytes) -> bytes:
-        cipher = self._ciphers.get(stored[:_HEADER_SIZE])
-        return stored if cipher is None else cipher.open(stored, place)
-
     def resealed(self, key: Key, name: str, stored: bytes) -> tuple[str, bytes] | None:
-        """A stored field, by its stored name, under the first key. None if it cannot be opened."""
+        """A field's name and value as the first key would store them. None if it cannot open."""
         record = _place(key)
         name = self._revealed(record, name)
         payload = self._open(stored, _field(record, name))
-        if payload.startswith((ENCRYPTED, _DAMAGED)):
+        if is_closed(payload):
             return None
         return self._names(record, name)[0], self.first.seal(payload, _field(record, name))
 
@@ -182,7 +131,10 @@ class EncryptedStore(Store):
         )
 
     async def _guard_as_stored(self, key: Key, write: Write, sealed: Write) -> bool:
-        """Make a refused write fit the bytes that are stored. False if their payloads refuse it."""
+        """Guard a refused write with the stored bytes, where only their key differs.
+
+        False if a guard fails on the payloads too, so that the refusal stands.
+        """
         record, guards, proof = _place(key), dict(sealed.expect), write.proof
         names = [*guards, *([proof] if proof else [])]
         found = dict(zip(names, await self.inner.read(key, names), strict=True))
@@ -219,17 +171,17 @@ class EncryptedStore(Store):
     # Names.
 
     def _names(self, record: bytes, name: str) -> list[str]:
-        """Those under which a field may be stored, beginning with the one that it is written to."""
+        """The names under which a field may be stored. It is written to the first."""
         if not name.startswith(fields.BRANCH):
             return [name]
         start, digests = fields.split_branch(name)
-        if digests.startswith(_HIDDEN):  # as `fields` gives one whose key is missing
+        if digests.startswith(_HIDDEN):  # its key is missing, so `fields` gave it as it is stored
             return [name]
         return [
             f"{start}{_HIDDEN}{each.seal(digests.encode(), _field(record, start)).hex()}"
             if isinstance(each, Cipher)
             else name
-            for each in (self.first, *self._others)
+            for each in self._keyring.ciphers
         ]
 
     def _revealed(self, record: bytes, name: str) -> str:
@@ -238,17 +190,12 @@ class EncryptedStore(Store):
             if rest.startswith(_HIDDEN):
                 with suppress(ValueError):
                     digests = self._open(bytes.fromhex(rest[1:]), _field(record, start))
-                    if not digests.startswith((ENCRYPTED, _DAMAGED)):
+                    if not is_closed(digests):
                         return start + digests.decode()
         return name
 
     def blinded(self, digest: str) -> list[str]:
-        return [
-            each.seal(digest.encode(), b"name")[_HEADER_SIZE:][:16].hex()
-            if isinstance(each, Cipher)
-            else digest
-            for each in (self.first, *self._others)
-        ]
+        return [each.blind(digest) for each in self._keyring.ciphers]
 
     async def fields(self, key: Key, prefix: str) -> list[str]:
         record, hides = _place(key), prefix.startswith(fields.BRANCH)
@@ -304,6 +251,9 @@ class EncryptedStore(Store):
 
     async def sweep(self) -> None:
         await self.inner.sweep()
+
+    async def purge(self) -> None:
+        await self.inner.purge()
 
 
 def encrypted(store: Store, secrets: Sequence[bytes | None]) -> Store:

@@ -19,7 +19,6 @@ from .records import Deletions, Response
 from .survey import Survey, survey
 
 _PAGE = 1000
-_AT_ONCE = 32
 _FINISH_AFTER = 30
 """Seconds after which any replica finishes an erasure whose own replica has died."""
 
@@ -33,20 +32,18 @@ async def erase_conversation(store: Store, key: Key) -> None:
         await _unlist_by_search(store, key.tenant, key.name)
 
 
-async def erase_tenant(store: Store, tenant: str) -> int:
-    """Returns how many records there were."""
-    keys = [key async for key in store.keys(tenant)]
-    for start in range(0, len(keys), _AT_ONCE):
-        await asyncio.gather(
-            *(_close_and_erase(store, key) for key in keys[start : start + _AT_ONCE])
-        )
+async def erase_record(store: Store, key: Key) -> None:
+    """One of a tenant that is being erased whole. `unlist_tenant` follows the last of them."""
+    await _close_and_erase(store, key)
+
+
+async def unlist_tenant(store: Store, tenant: str) -> None:
     await _unlist_by_search(store, tenant)
     await _unlist_events_and_webhooks(store, tenant)
     for index in (fields.quota(tenant, kind) for kind in ("requests", "turns", "events")):
         while entries := await store.read_index(index, 0, math.inf, limit=_PAGE):
             await remove(store, entries)
         await remove(store, [indexes.quota_expiry(index, 0)])
-    return len(keys)
 
 
 async def erase_response(store: Store, response: Response) -> None:
@@ -56,10 +53,10 @@ async def erase_response(store: Store, response: Response) -> None:
     joined = await store.fields(key, f"{fields.JOINED}{own}:")
     await _drop_claims(store, key, [response], joined)
     await store.erase(key, [own], record=False)
-    husk = replace(response, deleted=True, output=[], options={}, usage=None, error=None)
+    emptied = replace(response, deleted=True, output=[], options={}, usage=None, error=None)
     write = Write(
         expect={fields.RESPONSE + own: Expect.PRESENT},
-        put={fields.RESPONSE + own: husk.dump(), fields.DELETED + own: fields.FLAG},
+        put={fields.RESPONSE + own: emptied.dump(), fields.DELETED + own: fields.FLAG},
         delete=[fields.INPUT + own, fields.TRACE + own, fields.STEERING + own, *joined],
     )
     await store.write(key, write)
@@ -78,7 +75,7 @@ async def erase_unreadable(store: Store, tenant: str, id: Id) -> None:
 
 
 async def _close_and_erase(store: Store, key: Key) -> Survey:
-    """Logs are found through their responses, so none may be admitted after the survey."""
+    """Close the record to new turns first, or the survey could miss one, and so leave its log."""
     finish_at = store.now() + _FINISH_AFTER
     close = Write(put={fields.DELETIONS: Deletions(closing=True).dump()}, proof=fields.DELETIONS)
     close.index_entries, close.keep_until = (
@@ -93,7 +90,7 @@ async def _close_and_erase(store: Store, key: Key) -> Survey:
         log.warning("A conversation is erased without having been closed first: %s", error)
         return await _erase_unclosed(store, key)
     found = await survey(store, key)
-    await _erase_record(store, key, found)
+    await _erase_surveyed(store, key, found)
     return found
 
 
@@ -101,7 +98,7 @@ async def _erase_unclosed(store: Store, key: Key) -> Survey:
     """Delete only the fields that were surveyed, so that a turn admitted since is found next."""
     first = found = await survey(store, key)
     while found.names:
-        logs = [*found.responses, *found.unreadable]
+        logs = found.response_ids
         await _drop_all_claims(store, key, found)
         await store.erase(key, logs, record=False)
         await store.write(key, Write(delete=sorted(found.names)))
@@ -111,9 +108,9 @@ async def _erase_unclosed(store: Store, key: Key) -> Survey:
     return first
 
 
-async def _erase_record(store: Store, key: Key, found: Survey) -> None:
+async def _erase_surveyed(store: Store, key: Key, found: Survey) -> None:
     await _drop_all_claims(store, key, found)
-    await store.erase(key, [*found.responses, *found.unreadable])
+    await store.erase(key, found.response_ids)
     await _unlist(store, key, found)
 
 
@@ -195,21 +192,21 @@ async def _prune(store: Store, key: Key) -> bool:
     responses = found.responses
     if found.unreadable:
         return False  # nobody can tell what they descend from
-    # The names were read first, and at one moment. A response that was marked by then can have no
-    # child that they lack; one that was deleted after them may.
+    # A response counts as deleted only if the surveyed names have its mark. No child is admitted
+    # after that mark, so they have all its children too. One deleted since may have a child unseen.
     wanted = [
         response
         for own, response in responses.items()
         if fields.DELETED + own not in found.names or response.in_conversation
     ]
     if not wanted and fields.CONVERSATION not in found.names:
-        await _erase_record(store, key, found)
+        await _erase_surveyed(store, key, found)
         return True
     kept = {response.id.own for response in wanted}
     for response in wanted:
         if response.parent is not None and response.parent not in kept:
             if response.parent not in responses:
-                return False  # it was damaged, and so the same holds
+                return False  # its parent was damaged, so its further ancestors are unknown
             kept.add(response.parent)
             wanted.append(responses[response.parent])
     await _remove_others(store, key, found, kept)
@@ -223,14 +220,14 @@ async def _remove_others(store: Store, key: Key, found: Survey, kept: set[str]) 
     named = [name for name in found.names if name.startswith(fields.OF_RESPONSE)]
     # A copy of a request with an Idempotency-Key may still be on its way, with the same id.
     marks = {fields.DELETED + own for own in gone if found.responses[own].claim}
-    doomed = [name for name in named if name.split(":")[1] in gone and name not in marks]
+    unwanted = [name for name in named if name.split(":")[1] in gone and name not in marks]
     shown = {request.id for own in kept for request in found.responses[own].waiting}
     entries: list[IndexEntry] = []
     for response in (found.responses[own] for own in sorted(gone)):
-        doomed += [fields.MESSAGES + own_piece(response), fields.JOURNAL + own_piece(response)]
+        unwanted += [fields.MESSAGES + own_piece(response), fields.JOURNAL + own_piece(response)]
         entries += _list_entries(response, found)
         for request in response.waiting:
             entries += indexes.request(response, request, 0) if request.tracked else ()
-            doomed += () if request.id in shown else [fields.call(request.id)]
-    await store.write(key, Write(delete=doomed))
+            unwanted += () if request.id in shown else [fields.call(request.id)]
+    await store.write(key, Write(delete=unwanted))
     await remove(store, entries)

@@ -29,7 +29,10 @@ class Fate:
 
 
 def broken_calls(failed: Response) -> list[str]:
-    """Those that broke in this very response. Empty if it stores none, as then it has only one."""
+    """The workflow calls that broke in this response, and not in an earlier one.
+
+    Empty if it does not store their numbers, which means that it ran only one.
+    """
     return [n for n in failed.turns if n in failed.stalled_turns] or failed.turns
 
 

@@ -1,7 +1,7 @@
 """What goes into the lists of chats, of unfinished responses and of settled requests, and when.
 
 Entries travel with the writes that a turn makes anyway. As in every index, an entry is only a
-reason to look at the record. It goes when the janitor hears that it is over, when a reader finds it
+reason to look at the record. It is removed after the turn that outdates it, when a reader finds it
 stale, when its conversation is erased, or at the latest when that has expired.
 """
 
@@ -53,7 +53,8 @@ def decisions(response: Response, parent: Response, successor: Successor) -> Ite
 
 
 def _settled(response: Response, parent: Response, call_ids: Iterable[str]) -> Iterator[Listed]:
-    # Rivals for one answer write their entries too, so each names the response that it would make.
+    # An approver who loses the race to answer has written an entry too. So each entry names its
+    # response, and the loser's leads nowhere.
     for call_id in call_ids:
         if (request := parent.request(call_id)) and request.is_request and not request.repeatable:
             member = settled_member(call_id, response.id.own)

@@ -33,7 +33,7 @@ from .writes import guard
 
 _KEPT_SECONDS = 24 * 3600
 _FEW = 100
-_EVENT, _OFFER = "v:", "w:"
+_MAILBOX, _EVENT, _OFFER = "events-", "v:", "w:"
 
 LOOK_AFTER = 1
 """Seconds after each change at which some replica looks whether an event needs another."""
@@ -47,6 +47,8 @@ class Event(Form):
     """As JSON text, which holds integers of any size."""
     keyed: bool = False
     """It came with an `Idempotency-Key`, and so is remembered for a day even when it is done."""
+    user: str | None = None
+    """Who posted it, so that erasing that user finds it."""
     offered_to: list[str] = field(default_factory=list)
     left_by: list[str] = field(default_factory=list)
     """The waits that were offered it and did not take it. They are not offered it again."""
@@ -60,6 +62,10 @@ class Event(Form):
     @property
     def kept(self) -> bool:
         return not (self.offered_to or self.done)
+
+    def finished(self) -> Event:
+        """Its data goes. The rest stays a while, so that a repeated post finds it."""
+        return replace(self, data="null", user=None, offered_to=[], left_by=[], done=True)
 
 
 @dataclass(slots=True)
@@ -79,7 +85,7 @@ def kept_seconds(settings: Settings) -> float:
 class Mailbox:
     def __init__(self, store: Store, settings: Settings, tenant: str, address: str) -> None:
         self._store, self._settings, self.tenant, self.address = store, settings, tenant, address
-        self._key = Key(tenant, f"events-{address}")
+        self._key = Key(tenant, _MAILBOX + address)
 
     def entry(self, event_id: str) -> EventEntry:
         return EventEntry(self.tenant, self.address, event_id)
@@ -90,8 +96,7 @@ class Mailbox:
     # Reading.
 
     async def event(self, id: str) -> Event | None:
-        [data] = await self._store.read(self._key, [_EVENT + id])
-        return None if data is None else load(Event, data, id=id, stored=data)
+        return await _read_event(self._store, self._key, id)
 
     async def offers(self, call_ids: Sequence[str]) -> dict[str, Offer]:
         names = [_OFFER + id for id in call_ids]
@@ -131,9 +136,7 @@ class Mailbox:
         return await self._change(replace(event, offered_to=[], left_by=left_by), write)
 
     async def finish(self, event: Event, offers: Mapping[str, Offer]) -> Event | None:
-        """Its data goes. The rest stays a while, so that a repeated post finds it."""
-        done = replace(event, data="null", offered_to=[], left_by=[], done=True)
-        return await self._change(done, _withdrawal(offers))
+        return await self._change(event.finished(), _withdrawal(offers))
 
     async def forget(self, event: Event) -> None:
         name = _EVENT + event.id
@@ -172,6 +175,25 @@ class Mailbox:
 def _withdrawal(offers: Mapping[str, Offer]) -> Write:
     expect = {_OFFER + id: guard(offer.stored) for id, offer in offers.items()}
     return Write(expect, delete=list(expect))
+
+
+async def erase_kept_events(store: Store, key: Key, user: str) -> int:
+    """If this record is a mailbox, end the events that a user posted and that no run is taking."""
+    if not key.name.startswith(_MAILBOX):
+        return 0
+    erased, address = 0, key.name.removeprefix(_MAILBOX)
+    for name in await store.fields(key, _EVENT):
+        id = name.removeprefix(_EVENT)
+        while (event := await _read_event(store, key, id)) and event.user == user and event.kept:
+            write = Write({name: guard(event.stored)}, {name: dump(event.finished())})
+            write.index_entries = [EventEntry(key.tenant, address, id).due(store.now())]
+            erased += await store.write(key, write)
+    return erased
+
+
+async def _read_event(store: Store, key: Key, id: str) -> Event | None:
+    [data] = await store.read(key, [_EVENT + id])
+    return None if data is None else load(Event, data, id=id, stored=data)
 
 
 async def receipt(store: Store, tenant: str, call_id: str) -> str | None:

@@ -1,15 +1,26 @@
-"""Erasing one user of a tenant. It goes by the records, and so needs no index to be whole."""
+"""Erasing one user of a tenant. It goes by the records, and so needs no index to be whole.
+
+The user's own conversations go whole. An answer that they gave in another person's is deleted as
+any item is (deleted_items.py), so a run that must still replay it keeps it until that run ends.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from ..stores import IndexEntry, Key, Store, Write
+from rejoinder.engine import CheckpointUnreadable
+
+from ..stores import Expect, IndexEntry, Key, Store, Write
 from . import fields, indexes, paging
+from .deleted_items import Erased, erase_items
 from .erasure import erase_conversation
 from .indexes import Listed, RequestExpiry
 from .janitor import remove
+from .mailboxes import erase_kept_events
+from .reader import Ledger
+from .records import DeletedItem, Deletions, Response
 from .survey import survey
+from .writes import guard
 
 _LOOK_AFTER = 5
 """Seconds, in which the commit of an entry that has just been written arrives."""
@@ -25,6 +36,9 @@ class UserErasure:
     conversations: int = 0
     answers: int = 0
     """Those that the user gave in other people's conversations."""
+    events: int = 0
+    in_use: list[str] = field(default_factory=list)
+    """The conversations in which an open turn still needs one of those answers."""
     unreadable: list[str] = field(default_factory=list)
     """The records that may have something of the user's, but cannot be read here."""
 
@@ -34,17 +48,49 @@ class UserErasure:
             await erase_conversation(self.store, key)
             self.conversations += 1
             return
-        made = [own for own, response in found.responses.items() if response.made_by(self.user)]
-        if inputs := sorted(found.names.intersection(fields.INPUT + own for own in made)):
-            await self.store.write(key, Write(delete=inputs))
-            self.answers += len(inputs)
-        if found.unreadable or (fields.CONVERSATION in found.names and not found.conversation):
+        whole = found.is_whole
+        try:
+            if made := [each for each in found.responses.values() if each.made_by(self.user)]:
+                await self._erase_answers(key, made)
+            events = await erase_kept_events(self.store, key, self.user)
+            self.events += events  # not in one line, as other records are counted meanwhile
+        except CheckpointUnreadable:
+            whole = False
+        if not whole:
             self.unreadable.append(key.name)
 
-    async def finish(self) -> None:
-        """Unlist the user's decisions, and have the janitor look at their other entries.
+    async def _erase_answers(self, key: Key, made: list[Response]) -> None:
+        store, ledger = self.store, Ledger(self.store)
+        while True:
+            deletions = Deletions.load(await ledger.field(key, fields.DELETIONS))
+            known = deletions.ids
+            new = [
+                DeletedItem(item["id"], response.id.own, response.line, response.depth)
+                for response in made
+                for item in await ledger.input_items(response)
+                if item["id"] not in known
+            ]
+            if deletions.closing:
+                return
+            if not new:
+                break
+            # If the erasing below is cut short or must wait, this entry has a server finish it.
+            write = Write(index_entries=[indexes.erasure(key, store.now())])
+            write.put = {fields.DELETIONS: replace(deletions, items=deletions.items + new).dump()}
+            write.expect = {
+                fields.DELETIONS: guard(deletions.stored),
+                fields.RESPONSE + new[0].response: Expect.PRESENT,
+            }
+            if await store.write(key, write):
+                self.answers += len(new)
+        if deletions.unerased and await erase_items(store, key, deletions) is not Erased.ALL:
+            self.in_use.append(key.name)
 
-        Those are left by an interrupted erasure, or are of a chat that was begun during this one.
+    async def finish(self) -> None:
+        """Remove the index entries that still name the user, and purge the store.
+
+        An entry of a chat or a request may be left from an interrupted erasure, but may also belong
+        to a chat that began during this one. So those are only made due for the janitor's look.
         """
         store, whose = self.store, (self.tenant, self.user)
         decisions: list[IndexEntry] = []
@@ -63,3 +109,4 @@ class UserErasure:
         await store.add_entries(
             [entry._replace(score=store.now() + _LOOK_AFTER) for entry in others]
         )
+        await store.purge()

@@ -1,12 +1,12 @@
-"""Putting a record into the lists, as its turns would have done had this release run them."""
+"""Building a chat's index entries from its record: after an upgrade, or after a restore."""
 
 from __future__ import annotations
 
 from ..stores import Expect, IndexEntry, Key, Store, Write
-from . import fields, lists
+from . import fields, indexes, lists
 from .chats import Chats
 from .indexes import Listed
-from .reader import Batch
+from .reader import Batch, Ledger, Link
 from .sealing import seal
 
 
@@ -20,7 +20,7 @@ async def reindex(store: Store, key: Key, retention: float) -> bool:
 
     async def enter(listed: Listed, at: float) -> None:
         known = await store.score(fields.listing(listed.list_name, key.tenant), listed.member)
-        at = max(at, known or 0)
+        at = max(at, known or 0)  # a turn may have moved it up since the record was read
         entries.extend(listed.entries(at, at + retention))
 
     active: float = value.created_at
@@ -31,6 +31,7 @@ async def reindex(store: Store, key: Key, retention: float) -> bool:
         active = max(active, response.created_at)
         if name := await lists.current_list(ledger, link):
             await enter(lists.run(name, response), response.listed_at)
+        entries += await _awaited(ledger, link, retention)
         if link.successor and (made := await ledger.next(link)) and not made.response.deleted:
             for decision in lists.decisions(made.response, response, link.successor):
                 await enter(decision, made.response.created_at)
@@ -43,6 +44,19 @@ async def reindex(store: Store, key: Key, retention: float) -> bool:
     return True
 
 
+async def _awaited(ledger: Ledger, link: Link, retention: float) -> list[IndexEntry]:
+    """The entries by which a response's turn is taken over, and its open waits are found."""
+    response = link.response
+    if response.running:
+        return [indexes.turn(response, response.listed_at)]
+    entries: list[IndexEntry] = []
+    for request in response.waiting if link.successor is None else ():
+        if await ledger.open_request(response.tenant, request.id):
+            entries += indexes.request(response, request, response.listed_at + retention)
+    return entries
+
+
 async def _mark(store: Store, key: Key, name: str, own: str) -> None:
+    """Name a chat's first or latest response, unless a turn has done so."""
     expect = {name: Expect.ABSENT, fields.RESPONSE + own: Expect.PRESENT}
     await store.write(key, Write(expect, {name: seal(own)}))

@@ -11,8 +11,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ..stores import Expect, Key, Write
-from . import fields
-from .encryption import EncryptedStore, fingerprint_of
+from . import directory, fields
+from .ciphers import fingerprint_of
+from .encryption import EncryptedStore
+from .survey import survey
 
 _AT_ONCE = 64
 _ATTEMPTS = 5
@@ -22,6 +24,7 @@ _OF_RUNNING_TURNS = (fields.LEASE, fields.COMMIT, fields.CANCEL)
 @dataclass(slots=True)
 class Resealing:
     store: EncryptedStore
+    retention: float
     moved: int = 0
     left: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How many values are still under each other key, by its fingerprint and by what they are."""
@@ -30,8 +33,10 @@ class Resealing:
         names = await self.store.inner.fields(key, "")
         for start in range(0, len(names), _AT_ONCE):
             await self._fields(key, names[start : start + _AT_ONCE])
-        responses = [name for name in names if name.startswith(fields.RESPONSE)]
-        await asyncio.gather(*(self._log(key, n.removeprefix(fields.RESPONSE)) for n in responses))
+        found = await survey(self.store, key)
+        await asyncio.gather(*(self._count_log(key, own) for own in found.response_ids))
+        for response in found.responses.values():
+            await directory.move_history(self.store, response, self.retention)
 
     async def _fields(self, key: Key, names: list[str]) -> None:
         inner, first = self.store.inner, self.store.first.fingerprint
@@ -56,7 +61,7 @@ class Resealing:
                 return
         self.left.update(left + busy)
 
-    async def _log(self, key: Key, name: str) -> None:
+    async def _count_log(self, key: Key, name: str) -> None:
         position, keys = 0, set()
         while entries := await self.store.inner.read_log(key, name, position):
             keys |= {fingerprint_of(bytes(entry.data)) for entry in entries}

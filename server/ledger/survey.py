@@ -1,4 +1,4 @@
-"""All the responses of a conversation at once, for the rare jobs that need them: erasing."""
+"""All the responses of a conversation at once, for the rare jobs: erasing and resealing."""
 
 from __future__ import annotations
 
@@ -23,6 +23,17 @@ class Survey:
     stored: dict[str, bytes] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     conversation: Conversation | None = None
+
+    @property
+    def response_ids(self) -> list[str]:
+        """Their own parts, readable or not. Each is also the name of that response's log."""
+        return [*self.responses, *self.unreadable]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether its responses could all be read, and its conversation if it has one."""
+        lacks_conversation = fields.CONVERSATION in self.names and self.conversation is None
+        return not (self.unreadable or lacks_conversation)
 
     @property
     def owner(self) -> str | None:

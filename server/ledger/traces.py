@@ -14,7 +14,7 @@ from .records import Response
 Row = list[Any]
 
 CONTENT = "content"
-"""Among a row's causes: all that `trace_content` adds."""
+"""The key, among a row's causes, of all that `trace_content` adds."""
 
 _DETAILS = {
     "call": ("phase", "causes"),
@@ -55,7 +55,7 @@ def without_content(rows: list[Row]) -> list[Row]:
 
 
 def without_words(rows: list[Row]) -> list[Row]:
-    """The same, with only the type left of each error, whose text may quote what was said."""
+    """With no content, and only the type of each error, since its text may quote what was said."""
     rows = without_content(rows)
     for row in rows:
         if isinstance(causes := row[-1], dict):

@@ -171,3 +171,10 @@ class Store(ABC):
 
         What has expired is invisible whether or not it has been swept.
         """
+
+    async def purge(self) -> None:
+        """Sweep, and remove every copy of deleted data from the files that this process writes.
+
+        It may take as long as copying the whole store, so it is for commands, not for requests.
+        """
+        await self.sweep()

@@ -37,11 +37,8 @@ class Causes:
             if name in ("error", "escaped"):
                 # A failure escapes from every call on its way out. Only its source shows it.
                 last, self._last_error = self._last_error, value
-                if (
-                    name == "error"
-                    or last is None
-                    or not (last is value or last is value.__cause__)
-                ):
+                shown = last is not None and (last is value or last is value.__cause__)
+                if name == "error" or not shown:
                     self._known.setdefault(address, {})["error"] = self.describe(value)
             elif name == "retried":
                 known = self._known.setdefault(address, {})
@@ -55,7 +52,7 @@ class Causes:
                     content[name] = self._value(value)
 
     def take(self, address: str) -> tuple[Json, ...]:
-        """The last detail of the row that ends a step or a call, if there is anything to say."""
+        """What to append to the trace row that ends a step or a call: its causes, or nothing."""
         return (known,) if (known := self._known.pop(address, None)) else ()
 
     def describe(self, error: BaseException, *, in_any_case: bool = False) -> Json:
@@ -78,7 +75,7 @@ class Causes:
 def _brief(error: BaseException) -> Json:
     try:
         text = str(error)
-    except Exception:  # as the traceback module has it
+    except Exception:  # the same words as in its traceback
         text = "<exception str() failed>"
     return {"type": type(error).__name__, "text": _cut(text, _LONGEST_TEXT)}
 

@@ -48,7 +48,8 @@ async def post(replica: Replica, caller: Caller, sent: Post, idempotency_key: st
     store, settings = replica.store, replica.settings
     mailbox = Mailbox(store, settings, caller.tenant, mailbox_address(sent.name, sent.key))
     key = EventKey(store, settings, caller, idempotency_key) if idempotency_key else None
-    event = Event(key.event_id if key else ids.mint(), store.now(), sent.data, key is not None)
+    id = key.event_id if key else ids.mint()
+    event = Event(id, store.now(), sent.data, keyed=key is not None, user=caller.user)
     said = digest(sent.name, sent.key, json.dumps(event.value, sort_keys=True))
     for attempt in range(_MOST_TRIES):
         if key is not None and await key.bound_to() not in (None, said):

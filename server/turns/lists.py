@@ -65,6 +65,13 @@ class Run:
     response: Response
     status: str
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether its client could have its work done by sending the same message again."""
+        response = self.response
+        scheduled = "scheduled_at" in (response.options.get("metadata") or {})
+        return not (response.held or response.from_outside or scheduled)
+
 
 async def read(
     replica: Replica,
@@ -74,7 +81,7 @@ async def read(
     query: Query,
     look_up: Callable[[str, IndexEntry], Awaitable[T | None]],
 ) -> AsyncIterator[list[T | Unreadable]]:
-    """What stands behind the entries of these indexes, each given with the name of its list."""
+    """Look up each entry of `indexes`, which maps each index to its list. Stale entries go."""
 
     async def one(entry: IndexEntry) -> T | Unreadable | None:
         name = indexes[entry.index]
@@ -84,9 +91,9 @@ async def read(
             if found is None and not await needed():
                 await replica.janitor.drop(entry, needed)
         except CheckpointUnreadable as error:  # one conversation must not close the list
-            return (
-                Unreadable(entry.member, name, entry.score, error) if await _there(needed) else None
-            )
+            if await _was_deleted(needed):
+                return None
+            return Unreadable(entry.member, name, entry.score, error)
         return found
 
     async for entries in paging.batches(
@@ -95,18 +102,18 @@ async def read(
         yield [each for each in await asyncio.gather(*map(one, entries)) if each is not None]
 
 
-async def _there(needed: Callable[[], Awaitable[bool]]) -> bool:
+async def _was_deleted(needed: Callable[[], Awaitable[bool]]) -> bool:
     """A part may be missing only because its conversation was deleted while it was being read."""
     try:
-        return await needed()
+        return not await needed()
     except CheckpointUnreadable:
-        return True
+        return False
 
 
 async def chats(
     replica: Replica, caller: Caller, query: Query
 ) -> AsyncIterator[list[tuple[Chat, float] | Unreadable]]:
-    """Each with the time of its last activity. A user finds only their own."""
+    """The chats, each with the time of its last activity. A user finds only their own."""
     wanted, tenant, reader = query, caller.tenant, Chats(replica.store)
     query = replace(query, user=caller.user or query.user)
     index, cursor = query.index(fields.CHATS, tenant), None
@@ -122,11 +129,8 @@ async def chats(
         chat = await reader.read(Key(tenant, entry.member.removeprefix("conv_")))
         if chat is None or chat.conversation.deletions.closing:
             return None
-        return (
-            (chat, entry.score)
-            if query.matches(chat.agent, chat.conversation.value.owner)
-            else None
-        )
+        matches = query.matches(chat.agent, chat.conversation.value.owner)
+        return (chat, entry.score) if matches else None
 
     async for batch in read(replica, tenant, {index: fields.CHATS}, cursor, query, look_up):
         yield batch
@@ -143,7 +147,7 @@ async def describe(replica: Replica, conversation: StoredConversation) -> tuple[
 async def runs(
     replica: Replica, caller: Caller, status: str | None, query: Query
 ) -> AsyncIterator[list[Run | Unreadable]]:
-    """By when they got their status. With none given, those of all statuses."""
+    """The responses with this status, or with any listed one, by when they got it."""
     if not is_operator(caller):
         message = "This list is for a key with no user, or with the role operator."
         raise ApiError("not_allowed", message)
@@ -178,9 +182,10 @@ async def _run_cursor(
     for index in indexes:
         if (at := await replica.store.score(index, query.after)) is not None:
             return at, query.after
-    # It has left the list since, as a failure does that the reader has just resumed.
+    # The cursor's response has left the list, for instance because the reader has just resumed it.
     if (last := await replica.ledger.stored_response(tenant, id)) is None:
         raise unknown_cursor(query.after)
-    # One that has completed knows only the second in which it began. Repeat that, not skip it.
+    # A completed response keeps only the second in which it began. So the next page covers that
+    # whole second again: it may repeat an entry, but skips none.
     at = last.listed_at if lists.list_of(last) else last.created_at + query.descending
     return at, query.after

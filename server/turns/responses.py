@@ -12,7 +12,7 @@ from ..errors import ApiError, quote
 from ..ledger import ids
 from ..ledger.erasure import erase_response, erase_unreadable
 from ..ledger.items import Json
-from ..ledger.reader import Link
+from ..ledger.reader import Ledger, Link
 from ..ledger.records import Response
 from ..ledger.traces import render_trace, without_content
 from ..stores import Key
@@ -98,14 +98,19 @@ async def trace(replica: Replica, caller: Caller, given: str) -> list[Json]:
     shows_content = response.visible_to(caller) and not link.deletions.unerased
     events = render_trace(response, rows if shows_content else without_content(rows))
     if answers := [event for event in events if event.get("outcome") == "answered"]:
-        answer_to = answer_in(await replica.ledger.input_items(response))
+        answer_to = await answers_in(replica.ledger, link)
         for event in answers:
             event["answer"] = answer_to(event["call_id"])
     return events
 
 
+async def answers_in(ledger: Ledger, link: Link) -> Callable[[str], Any]:
+    """What a response's input answered each call with: its output, or else the user's words."""
+    deleted, items = link.deletions.ids, await ledger.input_items(link.response)
+    return answer_in([item for item in items if item["id"] not in deleted])
+
+
 def answer_in(listed: list[Json]) -> Callable[[str], Any]:
-    """What a response's input answered a call with: its output, or else the user's words."""
     outputs = {i["call_id"]: i["output"] for i in listed if i["type"] == "function_call_output"}
     said = [item["content"] for item in listed if item.get("role") == "user"]
     words = "\n".join("".join(part.get("text", "") for part in parts) for parts in said)

@@ -16,7 +16,7 @@ from .responses import find, may_inspect
 
 
 async def place_to_resume(replica: Replica, caller: Caller, given: str) -> Place:
-    """If it has been resumed already, that is this request's twin, which twins.py finds there."""
+    """Where a failure can be resumed. If it already has been, twins.py then joins that response."""
     link = await find(replica, caller, given, may_inspect)
     failed = link.response
     if failed.running:

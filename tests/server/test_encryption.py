@@ -77,7 +77,7 @@ async def test_resealing_keeps_the_expiry_and_counts_what_it_leaves(plain, befor
     )
     await (lost := EncryptedStore(plain, [b"x" * 32])).write(KEY, Write(put={"i:one": VALUE}))
 
-    await (resealing := Resealing(EncryptedStore(plain, [after, OLD]))).record(KEY)
+    await (resealing := Resealing(EncryptedStore(plain, [after, OLD]), 60)).record(KEY)
 
     was = old.first.fingerprint
     left = {(was, "running"): 1, (was, "log"): 1, (lost.first.fingerprint, "unreadable"): 1}

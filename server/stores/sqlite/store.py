@@ -15,7 +15,7 @@ from ..rope import Rope
 from ..text import decode, encode
 from ..waiters import Waiters
 from .file import open_file
-from .writer import Change, Writer
+from .writer import Change, Scrub, Writer
 
 T = TypeVar("T")
 
@@ -97,7 +97,7 @@ class SQLiteStore(Store):
             if record:
                 db.execute("DELETE FROM records WHERE tenant = ? AND name = ?", _owner(key))
 
-        await self._change(erase, scrub=True)
+        await self._change(erase, scrub=Scrub.WAL)
 
     async def keys(self, tenant: str | None = None) -> AsyncIterator[Key]:
         last = 0
@@ -181,7 +181,11 @@ class SQLiteStore(Store):
         # A little at a time, so that turns commit in between.
         while await self._change(remove_some):
             pass
-        await self._change(lambda db: None, scrub=True)
+        await self._change(lambda db: None, scrub=Scrub.WAL)
+
+    async def purge(self) -> None:
+        await self.sweep()
+        await self._change(lambda db: None, scrub=Scrub.FILE)
 
     @contextmanager
     def _snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -198,7 +202,7 @@ class SQLiteStore(Store):
         with self._snapshot() as reader:
             return reader.execute(query, parameters).fetchall()
 
-    async def _change(self, change: Change[T], *, scrub: bool = False) -> T:
+    async def _change(self, change: Change[T], *, scrub: Scrub = Scrub.NOTHING) -> T:
         if self._writer is None:
             state = "was opened read-only" if self._readonly else "is not open"
             raise StoreUnavailable(f"The store {state}.")

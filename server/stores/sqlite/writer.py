@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from enum import IntEnum, auto
 from typing import Any, TypeVar
 
 from ..base import StoreUnavailable
@@ -15,6 +16,26 @@ T = TypeVar("T")
 Change = Callable[[sqlite3.Connection], T]
 
 _PATIENCE_SECONDS = 10
+
+# By default VACUUM would hold the whole new file in memory.
+_VACUUM = """
+PRAGMA temp_store = FILE;
+PRAGMA cache_spill = ON;
+VACUUM;
+PRAGMA cache_spill = OFF;
+PRAGMA temp_store = MEMORY;
+"""
+
+
+class Scrub(IntEnum):
+    """How far a commit goes to remove old copies of deleted data from the disk."""
+
+    NOTHING = auto()
+    WAL = auto()
+    """Empty the WAL file, which has earlier versions of pages."""
+    FILE = auto()
+    """Rewrite the database too. `secure_delete` zeroes a deleted row, but not the copies that
+    SQLite left in a page's unused space when it moved that row earlier."""
 
 
 class Writer:
@@ -28,18 +49,18 @@ class Writer:
         # Not the loop's own executor, which slow steps can fill.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="rejoinder-sqlite")
         self._queue: list[tuple[Change[Any], asyncio.Future[Any]]] = []
-        self._scrub = False
+        self._scrub = Scrub.NOTHING
         self._task: asyncio.Task[None] | None = None
 
-    async def submit(self, change: Change[T], *, scrub: bool = False) -> T:
-        """Apply a change, whole and durably. `scrub` also clears old pages from the WAL file."""
+    async def submit(self, change: Change[T], *, scrub: Scrub = Scrub.NOTHING) -> T:
+        """Apply a change, whole and durably."""
         outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._queue.append((change, outcome))
-        self._scrub |= scrub
+        self._scrub = max(self._scrub, scrub)
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._drain())
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
+            async with asyncio.timeout(None if scrub is Scrub.FILE else _PATIENCE_SECONDS):
                 return await outcome
         except TimeoutError:
             raise StoreUnavailable(
@@ -55,7 +76,7 @@ class Writer:
         loop = asyncio.get_running_loop()
         while self._queue:
             batch, self._queue = self._queue, []
-            scrub, self._scrub = self._scrub, False
+            scrub, self._scrub = self._scrub, Scrub.NOTHING
             try:
                 self._connection.execute("BEGIN IMMEDIATE")
                 results = [self._apply(change) for change, _ in batch]
@@ -85,8 +106,12 @@ class Writer:
         self._connection.execute("RELEASE change")
         return result
 
-    def _commit(self, scrub: bool) -> None:
+    def _commit(self, scrub: Scrub) -> None:
         self._connection.commit()
-        if scrub:
-            # If a reader in another process holds this up, the next sweep does it.
-            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        if scrub is Scrub.FILE:
+            self._connection.executescript(_VACUUM)
+        if scrub is not Scrub.NOTHING:
+            [(busy, _, _)] = self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            # A reader in another process can hold this up. In a server, the next sweep does it.
+            if busy and scrub is Scrub.FILE:
+                raise sqlite3.OperationalError("another process is reading the old data; end it")

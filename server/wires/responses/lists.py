@@ -43,11 +43,9 @@ async def list_conversations(context: RequestContext) -> Reply:
     page, filters = parse_page(given), parse_filters(given, "agent", "user")
 
     def render(each: tuple[Chat, float] | Unreadable) -> Json:
-        return (
-            _unreadable(each, "conversation")
-            if isinstance(each, Unreadable)
-            else render_chat(*each)
-        )
+        if isinstance(each, Unreadable):
+            return _unreadable(each, "conversation")
+        return render_chat(*each)
 
     chats = lists.chats(context.replica, context.caller, query_of(page, filters))
     return await page_from(chats, page, render)
@@ -88,7 +86,7 @@ async def list_responses(context: RequestContext) -> Reply:
             "agent": response.agent,
             "user": response.owner,
             "updated_at": int(response.listed_at),
-            "repeatable": not (response.held or response.from_outside),
+            "repeatable": each.repeatable,
         }
 
     runs = lists.runs(context.replica, caller, status, query_of(page, filters))

@@ -1,9 +1,13 @@
 """Workflows that an operator has to look after: they fail, spend tokens and hold secrets."""
 
-from desk import passage, record
+import os
 
-from rejoinder import Agent, Context, Retry, workflow
-from rejoinder.engine import Usage, trace_step
+from desk import passage, record
+from pydantic import BaseModel
+
+from rejoinder import Agent, Caller, Context, Retry, workflow
+from rejoinder.engine import File, Message, Usage, trace_step
+from rejoinder.server import Schedule
 from rejoinder.testing import ScriptedModel
 
 deps = {"password": "the-deps'-secret"}
@@ -36,6 +40,42 @@ async def notes(ctx: Context, text: str) -> str:
 async def review(ctx: Context, text: str) -> str:
     await ctx.ask("Your view?", to="manager")
     return "Reviewed."
+
+
+class Verdict(BaseModel):
+    agreed: bool
+    comment: str
+
+
+@workflow
+async def countersigned(ctx: Context, text: str) -> str:
+    verdict = await ctx.ask("Your view?", Verdict, to="manager")
+    return f"{verdict.agreed}, {await ctx.ask('And yours?', bool, to='finance')}."
+
+
+@workflow
+async def count(ctx: Context, text: str) -> int:
+    ctx.state.set("count", ctx.state.get("count", 0) + 1)
+    return ctx.state.get("count")
+
+
+@workflow
+async def slow(ctx: Context, text: str) -> str:
+    await ctx.step(passage, text.split()[0])
+    return "Done."
+
+
+@workflow
+async def draw(ctx: Context, text: str) -> Message:
+    """Leaves the text in a long step's progress, in a kept value, and in a file."""
+
+    async def sketch(progress):
+        progress["draft"] = text * 1000
+        await progress.commit()
+        return progress.keep([text] * 1000)
+
+    ctx.state.set("sketch", await ctx.long_step(sketch))
+    return Message("assistant", [File(filename=f"{text}.txt", data=f"data:text/plain,{text}")])
 
 
 @workflow
@@ -80,5 +120,9 @@ def clerk(prompt):
 
 agents = [
     *(payout, notes, review, expecting, careless, spend, staged),
+    *(countersigned, count, slow, draw),
     Agent("clerk", ScriptedModel(clerk), instructions="Be brief.", tools=[look_up]),
 ]
+
+if job := os.environ.get("NIGHTLY"):
+    schedules = [Schedule(slow, every=1, input=job, caller=Caller("shop"))]

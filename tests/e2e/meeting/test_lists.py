@@ -112,6 +112,7 @@ def test_a_chat_follows_the_deletion_of_its_responses(venue, tenant, ann):
         "/conversations?after=%00",
         "/responses?status=completed",
         "/responses?state=failed",
+        "/responses?status=failed&status=waiting",
         "/responses?after=resp_" + "0" * 48,
         "/requests?status=closed",
         "/requests?search=x",

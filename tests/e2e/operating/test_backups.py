@@ -55,17 +55,17 @@ def test_on_a_cluster_the_lists_work_and_are_rebuilt(tmp_path):
         def sizes():
             lists = "conversations?", "responses?status=failed", "responses?status=waiting"
             found = [backend.http.get(f"/{path}") for path in (*lists, "requests?status=settled")]
-            return [len(reply.json()["data"]) for reply in found]
+            return [len(reply.json()["data"]) for reply in (*found, manager.http.get("/requests"))]
 
-        assert sizes() == [9, 4, 5, 4]
+        assert sizes() == [9, 4, 5, 4, 5]
         for node in cluster.masters:
             for index in node.client.keys("rejoinder:index:*"):
                 node.client.delete(index)
-        assert sizes() == [0, 0, 0, 0]
+        assert sizes() == [0, 0, 0, 0, 0]
         assert run("reindex", "--json", **store) == {"conversations": 9, "unreadable": []}
-        assert sizes() == [9, 4, 5, 4]
+        assert sizes() == [9, 4, 5, 4, 5]
 
         assert backend.http.post(at(failed[0], "/resume")).json()["status"] == "completed"
-        assert sizes() == [9, 3, 5, 4]
+        assert sizes() == [9, 3, 5, 4, 5]
         run("erase-user", "shop", "ann", "--yes", **store)
         assert [node.client.dbsize() for node in cluster.masters] == [0, 0, 0]

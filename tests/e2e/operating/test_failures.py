@@ -4,8 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ..protocol.wire import at, output, ref, refusal, text, why
-from .conftest import run
+from tests.support.processes import wait_until
+
+from ..protocol.wire import Job, at, output, ref, refusal, text, why
+from ..security.site import Site
+from .conftest import APP, OPERATOR, run
 
 
 def trace(api, response):
@@ -48,11 +51,23 @@ def test_payouts_that_failed_in_an_outage_are_listed_explained_and_resumed(site)
         assert news == f"Paid {('ann', 'bob')[number % 2]}: receipt-{orders[number]}."
 
 
+def test_a_schedules_failure_is_resumed_with_the_rest(tmp_path):
+    with Site("sqlite", tmp_path, APP, OPERATOR | {"NIGHTLY": "nightly"}) as site:
+        with Job(tmp_path, "nightly").broken():
+            backend = site.start().caller("shop")
+            failed = wait_until(lambda: backend.get("/responses", status="failed")["data"], "one")
+        said = run("resume", "--all", url=site.servers[0].url, api_key="key-of-olga")
+        assert "Left out" not in said and "next_response_id" in backend.read(failed[0])
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["runs", "--since", "yesterday"], "such as 90m"),
         (["runs", "--api-key", "wrong"], "not valid"),
+        (["runs", "--api-key", "kéy"], "not valid"),
+        (["runs", "--api-key", "two\nlines"], "line break"),
+        (["runs", "--url", "127.0.0.1:port"], "not a URL"),
         (["resume"], "--all"),
     ],
 )

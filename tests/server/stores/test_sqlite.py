@@ -1,6 +1,7 @@
 """The SQLite file: who may open it, and what stays in it."""
 
 import asyncio
+import random
 import sqlite3
 import subprocess
 import sys
@@ -128,3 +129,31 @@ async def test_a_write_that_sqlite_refuses_is_an_error_and_the_next_works(
             await store.write(KEY, step(1))
     assert await store.read(KEY, ["count"]) == [None]
     assert await store.write(KEY, step(1))
+
+
+async def test_a_purge_leaves_no_copy_of_a_row_that_moved_or_expired(sqlite_url, tmp_path, connect):
+    store, dice, keys = await connect(sqlite_url), random.Random(0), []
+    for number in range(100):
+        keys.append((Key("acme", str(number)), b"another's words" if number % 3 else SECRET))
+
+    def change(words):
+        put = {f"f{dice.randrange(8)}": words * dice.randrange(1, 50) for _ in range(3)}
+        return Write(put=put, delete=[f"f{dice.randrange(8)}"])
+
+    for _ in range(30):
+        await asyncio.gather(*(store.write(key, change(words)) for key, words in keys))
+    await asyncio.gather(*(store.erase(key) for key, words in keys if words == SECRET))
+    await store.write(KEY, Write(put={"a": SECRET}, keep_until=1))
+
+    await store.purge()
+
+    assert SECRET not in on_disk(tmp_path)
+    assert await store.fields(keys[1][0], "f") and await store.write(KEY, Write(put={"a": b"1"}))
+
+
+async def test_a_purge_that_a_reader_holds_up_says_so(sqlite_url, tmp_path, connect):
+    await (store := await connect(sqlite_url)).write(KEY, Write(put={"a": SECRET}))
+    with closing(sqlite3.connect(tmp_path / "store.db")) as reader:
+        reader.execute("BEGIN").execute("SELECT * FROM fields").fetchall()
+        with pytest.raises(StoreUnavailable, match="another process is reading"):
+            await store.purge()
