@@ -256,9 +256,16 @@ class Fence:
         # The janitor may have removed an entry that was old, or long ahead of its commit.
         if write.index_entries and (index_again or store.now() - began > grace(self._settings) / 2):
             try:
-                await store.add_entries(write.index_entries)
+                await self._index_again(write.index_entries)
             except StoreUnavailable as error:
                 log.warning("A commit's index entries could not be set again: %s", error)
+
+    async def _index_again(self, entries: Sequence[IndexEntry]) -> None:
+        """The response may have been erased since its commit. Then the entries must go again."""
+        store, response = self._store, self._response
+        await store.add_entries(entries)
+        if await store.read(response.key, [fields.RESPONSE + response.id.own]) == [None]:
+            self._leases.janitor.doubt(entries)
 
     async def _admit(self, write: Write, admission: Write) -> None:
         store, response = self._store, self._response
