@@ -51,9 +51,10 @@ class Victim:
 
     def __init__(self, ann):
         conversation = ann.http.post("/conversations", json={}).json()["id"]
+        attached = ann.create("attach", "Hers", conversation=conversation)
+        (file,) = attached["output"][0]["content"][0]["annotations"]
         ann.create("recall", "Her secret.", conversation=conversation)
         self.response = ann.create("question", "Hers too.", conversation=conversation, stream=True)
-        (file,) = ann.create("attach", "Hers")["output"][0]["content"][0]["annotations"]
         self.ids = {
             "file_id": file["file_id"],
             "conversation_id": conversation,
@@ -145,7 +146,7 @@ def test_a_list_has_nothing_of_anothers(site, tenant, victim, strangers, path, c
 
 
 def test_anothers_id_in_a_body_or_query_is_an_unknown_one(site, tenant, victim, strangers):
-    def uses(api, own, conversation_id, response_id, call_id, item_id):
+    def uses(api, own, conversation_id, response_id, call_id, item_id, **_):
         reference, again = {"type": "item_reference", "id": item_id}, user("Again.")
         call = {"type": "function_call", "call_id": call_id, "name": "f", "arguments": "{}"}
         answer, items = output(call_id, "Tuesday"), f"/conversations/{own['conversation']['id']}"
