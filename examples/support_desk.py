@@ -31,18 +31,18 @@ def tell_managers(request: ToolApproval, call_id: str) -> None:
     notify=tell_managers,
     timeout=APPROVAL_SECONDS,
 )
-async def refund_order(order: str, amount: int) -> str:
+async def refund_order(order: str, amount: int | None = None) -> str:
     """Refund an order in full.
 
     Args:
         order: The order's number, such as A17.
-        amount: All that was paid for it.
+        amount: All that was paid for it. Give it if you know it.
     """
     if order not in ORDERS:
         return f"There is no such order. The customer's orders are {', '.join(ORDERS)}."
-    if amount != ORDERS[order]:
+    if amount not in (None, ORDERS[order]):
         return f"Nothing was refunded: the amount of order {order} is {ORDERS[order]}."
-    return await pay(order, amount)
+    return await pay(order, ORDERS[order])
 
 
 def order_in(prompt: Prompt) -> str | None:
