@@ -246,6 +246,12 @@ class _Schemas(GenerateJsonSchema):
     def dataclass_schema(self, schema: Any) -> JsonSchemaValue:
         return {"type": "string"} if schema["cls"] is Message else super().dataclass_schema(schema)
 
+    def decimal_schema(self, schema: Any) -> JsonSchemaValue:
+        """Unmarked, it is the schema of `float | str`, and a form would take any words for it."""
+        made = super().decimal_schema(schema)
+        made["anyOf"][-1]["format"] = "decimal"
+        return made
+
     def handle_invalid_for_json_schema(self, schema: CoreSchema | Any, error_info: str) -> Any:
         return {}
 

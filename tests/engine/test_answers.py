@@ -288,6 +288,7 @@ def test_every_answer_type_has_a_valid_schema(annotation):
 
 def test_a_schema_shows_messages_as_text():
     assert answer_schema(bool) == {"type": "boolean"}
+    assert answer_schema(Decimal)["anyOf"][1]["format"] == "decimal"
     assert answer_schema(list[Message]) == {"type": "string"}
     assert answer_schema(Reply)["$defs"]["Message"] == {"type": "string"}
 
