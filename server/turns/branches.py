@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from rejoinder.engine import Caller
 
 from ..ledger.chats import Chats, title_of
-from ..ledger.reader import Link, StoredConversation, check_step
+from ..ledger.reader import Ledger, Link, StoredConversation, check_step
+from ..ledger.traces import render_trace
 from .history import outcome_of
 from .replica import Replica
 from .responses import may_read
@@ -50,7 +51,7 @@ async def branches_of(
 
     It reads every response of the conversation, so it suits one chat and not a list of them.
     """
-    nodes = _tree(caller, await _links(replica, conversation))
+    nodes = await _tree(replica.ledger, caller, await _links(replica, conversation))
     children = Counter(node.above for node in nodes)
     partings: dict[Node, Node] = {}
     for node in nodes:
@@ -82,7 +83,7 @@ async def _links(replica: Replica, conversation: StoredConversation) -> dict[str
     return {link.response.id.own: link for link in links if link}
 
 
-def _tree(caller: Caller, links: dict[str, Link]) -> list[Node]:
+async def _tree(ledger: Ledger, caller: Caller, links: dict[str, Link]) -> list[Node]:
     """Each node comes after the one above it."""
     nodes: list[Node] = []
     nearest: dict[str | None, Node | None] = {}  # For a response: its node, or the one above it.
@@ -92,13 +93,18 @@ def _tree(caller: Caller, links: dict[str, Link]) -> list[Node]:
             check_step(response, parent.response, -1)
         node = nearest.get(response.parent)
         if not response.deleted and may_read(caller, response):
-            nodes.append(node := Node(link, node, _settled(link, parent)))
+            nodes.append(node := Node(link, node, await _settled(ledger, link, parent)))
         nearest[response.id.own] = node
     return nodes
 
 
-def _settled(link: Link, parent: Link | None) -> dict[str, str]:
-    successor = parent.successor if parent else None
-    if successor is None or successor.id != link.response.id.own:
+async def _settled(ledger: Ledger, link: Link, parent: Link | None) -> dict[str, str]:
+    response, successor = link.response, parent.successor if parent else None
+    if parent is None or successor is None or successor.id != response.id.own:
         return {}
-    return {id: how for id in successor.settles if (how := outcome_of(successor, id))}
+    settled = {id: outcome_of(successor, id) or "withdrawn" for id in successor.settles}
+    if response.unattended:  # It takes an event after its admission, so only its trace tells.
+        for row in render_trace(response, await ledger.trace(response)):
+            if row["type"] == "answer" and parent.response.request(row["call_id"]):
+                settled[row["call_id"]] = row["outcome"]
+    return settled

@@ -7,9 +7,10 @@ from rejoinder import Context, workflow
 from rejoinder.examples.refund import refund
 from rejoinder.examples.support_desk import support
 from rejoinder.server import create_app
+from tests.support.processes import wait_until
 
 KEYS = ["shop/ann:ann-key", "shop/max/manager:max-key", "shop/fay/finance:fay-key"]
-KEYS += ["shop/mia/manager:mia-key"]
+KEYS += ["shop/mia/manager:mia-key", "shop:shop-key"]
 
 
 @workflow
@@ -17,9 +18,14 @@ async def echo(ctx: Context, text: str) -> str:
     return text
 
 
+@workflow
+async def expectant(ctx: Context, seconds: float) -> str:
+    return await ctx.wait_for("rang", str, timeout=seconds)
+
+
 @pytest.fixture
 def ask(sqlite_url):
-    app = create_app([echo, refund, support], store=sqlite_url, api_keys=KEYS)
+    app = create_app([echo, expectant, refund, support], store=sqlite_url, api_keys=KEYS)
     with TestClient(app, base_url="http://localhost") as http:
 
         def send(user, method, path, **body):
@@ -96,3 +102,20 @@ def test_the_first_yes_keeps_the_other_request_and_the_second_pays(ask):
         receipt = ask(user, "POST", "/responses", input=[yes])
     paid = ask("ann", "GET", f"/responses/{receipt['id']}")
     assert "refunded" in paid["output"][-1]["content"][0]["text"].lower() and not paid["pending"]
+
+
+@pytest.mark.parametrize("outcome", ["answered", "withdrawn", "timed_out"])
+def test_a_branch_says_how_a_wait_for_an_event_ended(ask, outcome):
+    seconds = "0.1" if outcome == "timed_out" else "600"
+    paused = ask("ann", "POST", "/responses", model="expectant", input=seconds)
+    id = paused["pending"][0]["id"]
+    if outcome == "answered":
+        ask("shop", "POST", "/events", name="rang", data="Hello")
+    elif outcome == "withdrawn":
+        ask("ann", "DELETE", f"/requests/{id}")
+
+    def settled():
+        return ask("ann", "GET", branches_of(paused))["data"][0]["responses"][-1]["settled"]
+
+    wait_until(settled, "the wait to end")
+    assert settled() == {id: outcome}
