@@ -16,15 +16,15 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' blob:",
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",
     # In another site's frame, a click meant for that site could land on "Approve".
     "frame-ancestors 'none'",
-    # The browser itself then refuses to parse any string as HTML.
+    # The browser itself then lets nothing but the sanitiser parse a string as HTML.
     "require-trusted-types-for 'script'",
-    "trusted-types 'none'",
+    "trusted-types dompurify",
 )
 _HEADERS = {
     "content-security-policy": "; ".join(_POLICY),
@@ -59,7 +59,8 @@ async def _asset(request: Request) -> Response:
 @cache
 def _files() -> dict[str, bytes]:
     """Read once, so that no request's path ever reaches the file system."""
-    return {file.name: file.read_bytes() for file in (files(__name__) / "static").iterdir()}
+    folders = (files(__name__) / name for name in ("static", "vendor"))
+    return {file.name: file.read_bytes() for folder in folders for file in folder.iterdir()}
 
 
 def _reply(request: Request, body: bytes, media_type: str) -> Response:

@@ -8,10 +8,12 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
-from rejoinder import Context, Graph, PublicError, Request, workflow
+from rejoinder import Agent, Context, Graph, Message, PublicError, Request, tool, workflow
+from rejoinder.engine import Citation, Declined, File, Image, Text
 from rejoinder.examples.demo import agents as examples
+from rejoinder.testing import ScriptedModel
 
 MARKUP = '<script>window.ran = 1</script><img src=x onerror="window.ran = 1"><b>bold</b> &amp;'
 MARKED_NAME = '<img src=x onerror="window.ran = 1">'
@@ -66,6 +68,13 @@ async def marked(ctx: Context, text: str) -> None:
 class Guest(BaseModel):
     name: str
     age: int = Field(ge=0)
+
+    @field_validator("name")
+    @classmethod
+    def _is_real(cls, name):
+        if name == "Nobody":
+            raise ValueError("give a real name")
+        return name
 
 
 class Booking(BaseModel):
@@ -181,4 +190,105 @@ async def ship(ctx: Context, gate: str) -> str:
 checks = Graph("checks", start=split).fan_out(split, [stock, credit]).join([stock, credit], merge)
 order = Graph("order", start=receive).chain(receive, checks.build(), ship).build()
 
-agents = [*examples, story, recall, marked, booking, survey, typed, impatient, order]
+
+@workflow
+async def parrot(ctx: Context, text: str) -> str:
+    """Says what it is told."""
+    return text
+
+
+DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAf"
+DOT += "FcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
+
+@workflow
+async def report(ctx: Context, text: str) -> None:
+    """Cites, attaches and declines."""
+    cited = (
+        Citation(0, 5, "Tea", "https://tea.example/cups"),
+        Citation(0, 5, "A trick", "javascript:window.ran=1"),
+    )
+    parts = [
+        Text("Seven cups.", cited),
+        Image(f"data:image/png;base64,{DOT}"),
+        Image("https://tea.example/pot.png"),
+        File("PGI+", filename="notes.html"),
+    ]
+    await ctx.say(Message("assistant", parts))
+    await ctx.say(Message("assistant", [Declined("I cannot say more.")]))
+
+
+class Ship(Request[bool], name="ship"):
+    """Ship this?"""
+
+    parcel: str
+    lines: list[dict[str, str | bool]] = Field([{"item_name": "Teapot", "fragile": True}])
+
+
+@workflow
+async def shipping(ctx: Context, gate: str) -> str:
+    """Once a manager agrees, it waits at its gate and then needs the courier."""
+    if not await ctx.ask(Ship(parcel=gate), to="manager"):
+        return "Kept."
+    await ctx.step(pass_gate, gate)
+    await ctx.step(call_courier, gate, retry=1)
+    return "Shipped."
+
+
+@workflow
+async def hasty(ctx: Context, text: str) -> str:
+    """Does not catch the timeout of its request."""
+    return str(await ctx.ask(Ship(parcel=text), timeout=float(text.split()[-1])))
+
+
+@workflow
+async def interview(ctx: Context, text: str) -> str:
+    return f"{await ctx.ask('Your name?')} of {await ctx.ask('Your town?')}"
+
+
+@workflow
+async def patient(ctx: Context, key: str) -> str:
+    """Waits for an event, and then for a moment."""
+    count = await ctx.wait_for("parcels", int, key=key)
+    await ctx.sleep(1)
+    await ctx.say(f"{count} came.")
+    await ctx.sleep(86_400)
+    return "A day has passed."
+
+
+@tool(approval=True, to="senior", need=2, editable=True)
+def wire(account: str, amount: int) -> str:
+    """Send money to an account."""
+    return f"Sent {amount} to {account}."
+
+
+def treasure(prompt):
+    last = prompt.messages[-1]
+    if last.role == "tool":
+        return str(last.content)
+    return ScriptedModel.call("wire", account=last.text, amount=900)
+
+
+treasurer = Agent("treasurer", ScriptedModel(treasure), tools=[wire])
+
+
+async def count_up(ctx: Context, text: str) -> list[int]:
+    return list(range(300))
+
+
+async def invert(number: int) -> float:
+    return 1 / (number - 3)
+
+
+async def each(ctx: Context, number: int) -> float:
+    return await ctx.step(invert, number)
+
+
+async def total(ctx: Context, numbers: list[float]) -> str:
+    return str(sum(numbers))
+
+
+batch = Graph("batch", start=count_up).map(count_up, each).chain(each, total).build()
+
+agents = [*examples, story, recall, marked, booking, survey, typed, impatient, order, parrot]
+agents += [report, shipping, hasty, interview, patient, treasurer, batch]

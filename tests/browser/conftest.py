@@ -1,9 +1,11 @@
 """A real Chromium, and servers for it. Any error in a page fails the test that opened it."""
 
+import json
 import re
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -11,8 +13,14 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.processes import Server, require_program
 
 APP = Path(__file__).with_name("app.py")
-KEYS = "shop/customer:customer-key,shop/boss/manager:manager-key,shop/clerk/finance:finance-key"
-PATIENCE_MS = 30_000
+DEMO = "rejoinder.examples.demo"
+KEYS = (
+    "shop/customer:customer-key,shop/boss/manager:manager-key,shop/clerk/finance:finance-key,"
+    "shop/deputy/manager:deputy-key,shop/ann/senior:ann-key,shop/bob/senior:bob-key,"
+    "shop/ops/operator:operator-key,busy:busy-key"
+)
+PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+PATIENCE_MS = 12_000
 OFFLINE = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -71,15 +79,52 @@ class Console:
     def shows(self, text):
         expect(self.turns).to_contain_text(text, use_inner_text=True)
 
+    def row(self, text, among="Requests"):
+        rows = self.page.get_by_role("list", name=among, exact=True).locator("> li")
+        return rows.filter(has_text=text)
+
+    def open_row(self, text, among="Requests"):
+        row = self.row(text, among)
+        if row.locator("> details").get_attribute("open") is None:
+            row.locator("> details > summary").click()
+        return row
+
     def node(self, label):
         return self.workflow.get_by_label(label, exact=True)
+
+
+def api(server, method, path, key=None, **body):
+    """What another client does meanwhile."""
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    data = json.dumps(body).encode() if body else None
+    request = Request(f"{server.url}/{path}", data, headers, method=method)
+    with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_MS / 1000) as reply:
+        return json.load(reply)
+
+
+def begin(server, agent, text, key=None):
+    return api(server, "POST", "responses", key, model=agent, input=text)
+
+
+def answer(server, paused, output, key=None):
+    item = {"type": "function_call_output", "call_id": paused["pending"][0]["id"], "output": output}
+    return api(server, "POST", "responses", key, input=[item])
+
+
+def lose_the_reply(route):
+    route.fetch()
+    route.abort()
+
+
+def address(server, response):
+    return f"{server.url}/#agent={response['model']}&response={response['id']}"
 
 
 @pytest.fixture(scope="package")
 def browser():
     path = require_program("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
+        yield playwright.chromium.launch(executable_path=path, args=[*OFFLINE, "--disable-gpu"])
 
 
 @pytest.fixture(scope="package")
@@ -105,7 +150,7 @@ def serving(folder, gates, **env):
 @pytest.fixture(scope="package")
 def server(tmp_path_factory, gates):
     # A reload must not end a turn even here.
-    env = {"REJOINDER_CANCEL_ON_DISCONNECT": "true"}
+    env = {"REJOINDER_CANCEL_ON_DISCONNECT": "true", "REJOINDER_TRACE_CONTENT": "true"}
     with serving(tmp_path_factory.mktemp("open"), gates, **env) as server:
         yield server
 
@@ -125,7 +170,7 @@ def visit(browser, serve):
     consoles = []
 
     def open_console(url, *, key=None, agent=None, **options):
-        context = browser.new_context(**options)
+        context = browser.new_context(reduced_motion="reduce", **options)  # Spinners cost CPU.
         context.set_default_timeout(PATIENCE_MS)
         context.add_init_script(REPORT_VIOLATIONS)
         consoles.append(console := Console(context.new_page()))

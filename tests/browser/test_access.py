@@ -6,10 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.app import MARKED_NAME
-from tests.browser.conftest import APP
+from tests.browser.conftest import DEMO, PHONE, answer, begin
 from tests.support.processes import Process, free_port
 
-PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
 MOUNTED = """
 import sys, uvicorn
 from starlette.applications import Starlette
@@ -38,7 +37,7 @@ def book_a_delivery(console, base):
 
 
 def test_it_works_under_a_path_prefix_with_and_without_a_slash(visit, serve):
-    base = serve(APP, env={"REJOINDER_ROOT_PATH": "/team/agents"}).url + "/team/agents"
+    base = serve(DEMO, env={"REJOINDER_ROOT_PATH": "/team/agents"}).url + "/team/agents"
     for url in (base, f"{base}/"):
         book_a_delivery(visit(url), base)
 
@@ -65,6 +64,7 @@ def test_a_wrong_key_is_explained_and_signing_out_forgets_everything(visit, keye
     console.pick("recall")
     console.say("a secret")
     console.shows("Heard: a secret")
+    console.box.fill("a secret draft")
     console.button("Sign out").click()
     console.page.reload()
     expect(field).to_be_visible()
@@ -74,9 +74,10 @@ def test_a_wrong_key_is_explained_and_signing_out_forgets_everything(visit, keye
 
 def test_an_address_that_leads_nowhere_says_so(visit, server):
     console = visit(f"{server.url}/#agent=nobody")
-    expect(console.page.get_by_role("alert")).to_have_text('There is no agent "nobody".')
+    alert = console.page.get_by_role("alert").first
+    expect(alert).to_have_text('There is no agent "nobody".')
     console.page.goto(f"{server.url}/#agent=recall&response=resp_gone")
-    expect(console.page.get_by_role("alert")).to_contain_text("was not found")
+    expect(alert).to_contain_text("was not found")
     console.page.get_by_role("link", name="New chat").click()
     console.say("one")
     console.shows("Heard: one")
@@ -89,7 +90,7 @@ def test_a_plan_is_reviewed_by_keyboard_alone(visit, keyed_server):
 
     def tab_to(target, key="Tab"):
         expect(target).to_be_visible()
-        for _ in range(20):
+        for _ in range(40):
             keys.press(key)
             if target.evaluate("element => element.matches(':focus-visible')"):
                 return
@@ -97,7 +98,7 @@ def test_a_plan_is_reviewed_by_keyboard_alone(visit, keyed_server):
 
     expect(page.get_by_label("API key")).to_be_focused()
     keys.type("customer-key\n")
-    tab_to(page.get_by_role("link", name="research"))
+    tab_to(page.get_by_role("list", name="Agents").get_by_role("link", name="research"))
     keys.press("Enter")
     expect(console.box).to_be_focused()
     keys.type("Why?\n")
@@ -142,7 +143,29 @@ def test_nothing_scrolls_sideways_on_a_phone(visit, server, gate, agent):
     console.button("Workflow").click()
     fits(console.workflow.locator(".timeline"))
     console.go("Inbox")
+    expect(console.row("").first).to_be_visible()
+    console.row("").last.locator("> details").evaluate("row => row.open = true")
     fits(console.forms)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_list_fits_a_phone_and_is_legible(visit, server, gate, scheme):
+    gate.touch()
+    answer(server, begin(server, "shipping", gate.name), "true")
+    console = visit(server.url, color_scheme=scheme, **PHONE)
+    lists = {
+        "#history": "Decisions",
+        "#runs": "Runs",
+        "#inbox": "Runs that failed after your answer",
+    }
+    for place, name in lists.items():
+        console.page.goto(f"{server.url}/{place}")
+        rows = console.page.get_by_role("list", name=name, exact=True)
+        if rows.locator("details").first.get_attribute("open") is None:
+            rows.locator("summary").first.click()
+        expect(rows.locator(".error").first).to_be_visible()
+        assert console.page.evaluate(SCROLLING_SIDEWAYS) == []
+        assert console.page.evaluate(LOWEST_CONTRAST)[0] >= 4.5
 
 
 # The lowest ratio of any visible text to the nearest background behind it, as WCAG defines it.

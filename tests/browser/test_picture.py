@@ -5,6 +5,8 @@ from itertools import combinations
 
 from playwright.sync_api import expect
 
+from tests.browser.conftest import APP, address, answer, begin
+
 
 def test_a_nested_graph_marks_each_node_as_the_run_goes(visit, server, gate):
     console = visit(server.url, agent="order")
@@ -31,6 +33,8 @@ def test_a_nested_graph_marks_each_node_as_the_run_goes(visit, server, gate):
     console.button("Resume").click()
     console.shows("Shipped.")
     marked("ship: finished", "order: finished")
+    attempts = console.workflow.locator(".timeline li", has_text="call_courier")
+    expect(attempts).to_have_text([re.compile("failed after"), re.compile("finished after")])
 
     console.button("Show in workflow").first.click()
     marked("credit: waiting", "ship")
@@ -48,6 +52,73 @@ def test_a_function_is_drawn_as_the_tree_of_its_calls_with_a_timeline(visit, ser
 
     rows = console.workflow.locator(".timeline li")
     expect(rows).to_have_text([re.compile(r"look_up.*\d m?s$"), *[re.compile("waiting$")] * 2])
+
+
+def test_a_failed_step_opens_its_error_arguments_and_attempts_by_keyboard(visit, server, gate):
+    gate.touch()
+    failed = answer(server, begin(server, "shipping", gate.name), "true")
+    console = visit(address(server, failed))
+    console.node("call_courier: failed").press("Enter")
+    dialog = console.page.get_by_role("dialog")
+    for words in ("PublicError: The courier is away.", "Attempts 2", f"Arguments {gate.name}"):
+        expect(dialog).to_contain_text(words, use_inner_text=True)
+    dialog.get_by_text("Traceback", exact=True).click()
+    expect(dialog.locator("pre")).to_contain_text("in call_courier")
+
+
+def test_one_failed_item_of_a_long_map_is_red_and_has_its_row(visit, server):
+    console = visit(address(server, begin(server, "batch", "Go")))
+    expect(console.workflow.get_by_label(re.compile("^each .*, 1 failed: failed$"))).to_be_visible()
+    console.shows("The workflow failed. ZeroDivisionError: division by zero")
+    console.workflow.locator('.timeline li[data-state="failed"] button').click()
+    expect(console.page.get_by_role("dialog")).to_contain_text("ZeroDivisionError")
+
+
+def test_a_caller_who_may_not_trace_is_not_shown_the_cause_of_a_failure(visit, keyed_server):
+    console = visit(keyed_server.url, key="customer-key", agent="batch")
+    console.say("Go")
+    console.shows("The server's log has the cause")
+    expect(console.page.locator("main")).not_to_contain_text("ZeroDivisionError")
+
+
+def test_a_manager_is_marked_and_speaks_under_its_name(visit, server):
+    console = visit(server.url, agent="research")
+    console.say("Why?")
+    console.button("Approve").click()
+    expect(console.turns.locator(".message .speaker")).to_have_text("manager")
+    expect(console.node("manager: finished")).to_be_visible()
+
+
+def test_a_long_wait_has_a_longer_bar_than_a_short_step_of_another_turn(visit, server, gate):
+    gate.touch()
+    gate.with_name(f"{gate.name}-courier").touch()
+    console = visit(server.url, agent="shipping")
+    console.say(gate.name)
+    console.button("Approve").click()
+    console.shows("Shipped.")
+    expect(console.node("shipping: finished")).to_be_visible()
+    wait, _, step = console.workflow.locator(".bar").evaluate_all(
+        "all => all.map(b => b.offsetWidth)"
+    )
+    assert wait > step
+
+
+def test_hosted_graphs_are_drawn_and_marked(visit, serve):
+    server = serve(APP.with_name("hosted.py"))
+    for agent in ("agent_framework", "langgraph"):
+        console = visit(server.url, agent=agent)
+        expect(console.node("draft to polish")).to_be_attached()
+        console.say("Go")
+        console.shows("Polished.")
+        for label in ("draft: finished", "polish: finished"):
+            expect(console.node(label)).to_be_visible()
+        expect(console.workflow.locator(".timeline button")).to_contain_text(["draft", "polish"])
+
+    expect(console.node("langgraph: waiting")).to_be_visible()
+    console.forms.get_by_label("Answer").fill('"Ann"')
+    console.button("Send answer").click()
+    console.shows("Reviewed by Ann.")
+    expect(console.node("langgraph: finished")).to_be_visible()
 
 
 def test_a_caller_who_may_not_trace_is_told_so_and_asks_for_no_trace(visit, keyed_server):

@@ -1,11 +1,12 @@
-"""Answering requests, in the chat and in the inbox."""
+"""The forms of requests, and what the chat shows of their answers."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.conftest import APP
+from tests.browser.conftest import DEMO
 
 
 def test_two_people_approve_a_refund_and_the_customer_sees_it_paid(visit, keyed_server):
@@ -18,12 +19,12 @@ def test_two_people_approve_a_refund_and_the_customer_sees_it_paid(visit, keyed_
     for key, role in (("manager-key", "manager"), ("finance-key", "finance")):
         expect(customer.turns).not_to_contain_text("Refunded")
         approver = visit(keyed_server.url, key=key)
-        approver.go("Inbox 1")
-        expect(approver.forms).to_contain_text(f"for {role}")
-        expect(approver.forms.locator("dd")).to_have_text(["A17", "40"])
-        approver.button("Approve").click()
-        expect(approver.forms).to_contain_text("Your answer was recorded.")
-        expect(approver.page.get_by_role("link", name="Inbox", exact=True)).to_be_visible()
+        approver.go("Inbox")
+        row = approver.open_row("Order A17")
+        expect(row).to_contain_text(f"for {role}")
+        expect(row.locator("dd")).to_have_text(["A17", "40"])
+        row.get_by_role("button", name="Approve").click()
+        expect(row).to_contain_text("The run went on.")
         expect(approver.page.locator("main")).not_to_contain_text("Refunded")
 
     customer.shows("Refunded 40 for order A17.")
@@ -39,26 +40,45 @@ def test_a_customer_chats_on_while_a_manager_denies_a_tool(visit, keyed_server):
     customer.shows("still waiting")
 
     manager = visit(f"{keyed_server.url}/#inbox", key="manager-key")
-    expect(manager.forms).to_contain_text("Allow refund_order to run?")
-    manager.page.get_by_label("Reason for denying").fill("It is past the return date")
-    manager.button("Deny").click()
+    row = manager.open_row("Allow refund_order to run?")
+    expect(row).to_contain_text("Asked by customer")
+    expect(row).to_contain_text("Refund an order in full.")
+    expect(row.locator("dd")).to_have_text(["C03", "900"])
+    reason = row.get_by_label("Reason for denying")
+    reason.fill("It is past the return date")
+    row.get_by_role("button", name="Approve").click()
+    expect(reason).to_have_accessible_description(re.compile("^Nothing was sent"))
+    reason.press("Tab")
+    manager.page.keyboard.press("Enter")
+    expect(row).to_contain_text("Your decision: Denied")
     customer.shows("It is past the return date")
 
 
 def test_with_no_keys_one_person_answers_for_both_roles(visit, server):
     console = visit(server.url, agent="refund")
     console.say("B42")
-    console.forms.filter(has_text="for manager").get_by_text("Approve", exact=True).last.click()
+    console.forms.filter(has_text="for manager").get_by_role("button", name="Approve").click()
     expect(console.forms).to_have_count(1)
     console.forms.filter(has_text="for finance").get_by_role("button", name="Deny").click()
     console.shows("Denied refund Declined.")
+
+
+def test_a_managers_denial_ends_the_refund_without_finance(visit, server):
+    console = visit(server.url, agent="refund")
+    console.say("B42")
+    form = console.forms.filter(has_text="for manager")
+    form.get_by_label("Reason for denying").fill("Too late")
+    form.get_by_role("button", name="Deny").click()
+    console.shows("Denied Too late refund Declined.")
+    expect(console.forms).to_have_count(0)
 
 
 def test_a_plan_is_sent_back_and_then_approved(visit, server):
     console = visit(server.url, agent="research")
     console.say("Is the bridge safe?")
     plan, feedback = console.forms.get_by_role("blockquote"), console.page.get_by_label("Feedback")
-    expect(plan).to_contain_text("1. researcher gathers the figures.")
+    expect(plan).to_contain_text("researcher gathers the figures.")
+    expect(console.box).to_have_accessible_description(re.compile("is sent as feedback"))
     console.button("Request changes").click()
     expect(feedback).to_have_accessible_description("Say what to change.")
 
@@ -94,25 +114,28 @@ def test_a_models_errors_show_beside_their_fields_and_lose_nothing_typed(visit, 
 
     form.get_by_label("Day").fill("2030-01-31")
     form.get_by_label("Seats").fill("9")
-    send.click()
-    refused("Seats", "8")  # Only the server checks the range.
-
-    form.get_by_label("Seats").fill("2")
     console.button("Add to Guests").click()
     form.get_by_label("Name").fill("A guest")
     form.get_by_label("Age").fill("-1")
     send.click()
-    refused("Age", "0")
+    refused("Seats", "It must be at least 1 and at most 8.")
+    refused("Age", "It must be at least 0.")
+
+    form.get_by_label("Seats").fill("2")
+    form.get_by_label("Age").fill("30")
+    form.get_by_label("Name").fill("Nobody")
+    send.click()
+    refused("Name", re.compile("^Give a real name"))  # Only the server can tell.
     expect(form.locator('[aria-invalid="true"]')).to_have_count(1)
 
-    form.get_by_label("Age").fill("30")
-    form.get_by_label("Room").select_option(label="garden")
+    form.get_by_label("Name").fill("A guest")
+    form.get_by_label("Room").select_option(label="Garden")
     form.get_by_label("Voucher").fill(str(2**70 + 1))
     form.get_by_label("Extras").fill('{"cake": 1}')
     send.click()
     expect(form).to_have_count(0)
     expect(console.button("Copy as curl")).to_have_count(2)
-    assert json.loads(console.turns.locator(".message .text").inner_text()) == {
+    assert json.loads(console.turns.locator(".message .markdown").inner_text()) == {
         "day": "2030-01-31",
         "seats": 2,
         "room": "garden",
@@ -159,9 +182,23 @@ def test_each_kind_of_schema_gives_the_workflow_the_value_that_was_entered(visit
             else:
                 control.fill(entry)
         console.button("Send answer").click()
-        expect(console.turns.locator(".turn").last.locator(".message .text")).to_have_text(
+        expect(console.turns.locator(".turn").last.locator(".message .markdown")).to_have_text(
             f"Got {value}"
         )
+
+
+def test_a_decimal_is_checked_as_a_number_and_nested_values_have_labels(visit, server):
+    console = visit(server.url, agent="typed")
+    console.say("decimal")
+    console.forms.get_by_label("Answer").fill("1,5")
+    console.button("Send answer").click()
+    expect(console.forms).to_contain_text("Enter a number, such as 0.5.")
+
+    console.page.goto(f"{server.url}/#agent=hasty")
+    console.say("Wait 600")
+    expect(console.forms.locator("dd li")).to_have_text(
+        "Item name Teapot Fragile Yes", use_inner_text=True
+    )
 
 
 def test_the_second_half_of_a_double_click_answers_nothing(visit, server):
@@ -185,8 +222,10 @@ def test_answering_one_question_keeps_what_is_typed_into_another(visit, server):
     expect(console.turns.locator(".sent")).to_have_count(2)
     count.get_by_label("Answer").fill("007")
     count.get_by_label("Answer").press("Enter")
+    expect(count).not_to_have_attribute("aria-busy", re.compile("."))  # Enter sent nothing.
+    count.get_by_role("button", name="Send answer").click()
     expect(console.turns.locator(".sent")).to_have_count(3)
-    town.get_by_role("button").click()
+    town.get_by_role("button", name="Send answer").click()
     console.shows("""['"Quoted" town', 7, False]""")
 
 
@@ -197,32 +236,10 @@ def test_what_a_deadline_brings_about_appears_by_itself(visit, server):
     expect(console.forms).to_have_count(0)
 
 
-def test_a_request_answered_elsewhere_closes_in_its_place(visit, server):
-    chat = visit(server.url, agent="slogan")
-    chat.say("Teapots")
-    expect(chat.forms).to_have_count(1)
-    form = visit(f"{server.url}/#inbox").forms.filter(has_text="Teapots")
-    expect(form.get_by_role("button", name="Approve")).to_be_visible()
-    chat.button("Approve").click()
-    expect(form).to_contain_text("This is no longer waiting for you.")
-    expect(form.get_by_role("button")).to_have_count(0)
-
-
-def test_an_answer_from_the_inbox_leads_to_the_chat_that_it_continued(visit, server):
-    console = visit(server.url, agent="slogan")
-    console.say("Kettles")
-    expect(console.forms).to_have_count(1)
-    console.go("Inbox")
-    form = console.page.get_by_role("list", name="Requests").locator("form", has_text="Kettles")
-    form.get_by_role("button", name="Approve").click()
-    form.locator(".receipt").get_by_role("link", name="Open the chat").click()
-    console.shows("KETTLES: YOU WILL WONDER")
-
-
 @pytest.mark.parametrize("mcp", ["false", "true"])
 def test_a_tool_is_approved_in_the_chat_in_either_spelling(visit, serve, mcp):
-    console = visit(serve(APP, env={"REJOINDER_MCP_APPROVALS": mcp}).url, agent="support")
+    console = visit(serve(DEMO, env={"REJOINDER_MCP_APPROVALS": mcp}).url, agent="support")
     console.say("Please refund order B42")
-    expect(console.forms.locator("dd")).to_have_text("B42")
+    expect(console.forms.locator("dd")).to_have_text(["B42", "250"])
     console.button("Approve").click()
     console.shows("Approved billing Refunded 250 for order B42.")

@@ -9,8 +9,12 @@ from starlette.testclient import TestClient
 from rejoinder import Context, workflow
 from rejoinder.server import create_app
 
-STATIC = sorted((files("rejoinder.server.console") / "static").iterdir(), key=str)
-ASSETS = [f"/console/{file.name}" for file in STATIC if file.name != "index.html"]
+STATIC, VENDOR = (
+    sorted(file.name for file in (files("rejoinder.server.console") / folder).iterdir())
+    for folder in ("static", "vendor")
+)
+LIBRARIES = [name for name in VENDOR if name.endswith(".js")]
+ASSETS = [f"/console/{name}" for name in [*STATIC, *LIBRARIES] if name != "index.html"]
 
 
 @workflow
@@ -43,6 +47,8 @@ def test_every_file_has_its_type_and_a_policy_that_allows_only_its_own_origin(cl
         policy = dict(rule.split(" ", 1) for rule in headers["content-security-policy"].split("; "))
         assert policy["default-src"] == policy["frame-ancestors"] == policy["base-uri"] == "'none'"
         assert policy.pop("require-trusted-types-for") == "'script'"
+        assert policy.pop("trusted-types") == "dompurify"
+        assert policy.pop("img-src") == "'self' blob:"
         assert set(policy.values()) == {"'none'", "'self'"}
 
 
@@ -50,9 +56,14 @@ def test_the_page_and_its_modules_name_only_files_that_are_served_and_leave_none
     http = client()
     named = set(re.findall(r'(?:src|href)="([^"#]+)"', http.get("/").text))
     for path in ASSETS:
-        modules = re.findall(r'^import .*"(.*)";$', http.get(path).text, re.MULTILINE)
+        modules = re.findall(r'^(?:import .*|} from )"(.*)";$', http.get(path).text, re.MULTILINE)
         named |= {module.replace("./", "console/") for module in modules}
     assert {f"/{name}" for name in named} == set(ASSETS)
+
+
+def test_each_library_ships_with_its_licence():
+    assert LIBRARIES
+    assert {name.replace(".js", ".LICENSE") for name in LIBRARIES} <= set(VENDOR)
 
 
 def test_an_unchanged_file_is_not_sent_again(client):

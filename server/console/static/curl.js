@@ -1,7 +1,7 @@
 // A turn as a curl command. The key is a variable of the shell: the real one is never shown.
 
 import { url } from "./api.js";
-import { button, h, newId } from "./dom.js";
+import { copyText, h, showDialog } from "./dom.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
@@ -19,31 +19,9 @@ function command({ response, input }, authenticated) {
 }
 
 export async function copyAsCurl(turn, authenticated) {
-  const text = command(turn, authenticated);
-  const titleId = newId();
-  const code = h("pre", { tabindex: 0 }, text);
+  const code = h("pre", { tabindex: 0 }, command(turn, authenticated));
   const outcome = h("p", { class: "quiet", role: "status" });
-  const dialog = h(
-    "dialog",
-    { "aria-labelledby": titleId, onclose: () => dialog.remove() },
-    h("h2", { id: titleId }, "This turn as curl"),
-    code,
-    h(
-      "footer",
-      {},
-      outcome,
-      button("Close", () => dialog.close(), { autofocus: true }),
-    ),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+  showDialog("This turn as curl", code, outcome);
   const next = authenticated ? " Set REJOINDER_API_KEY before you run it." : "";
-  try {
-    await navigator.clipboard.writeText(text);
-    outcome.textContent = `Copied.${next}`;
-  } catch {
-    // A page served over plain HTTP has no clipboard.
-    getSelection().selectAllChildren(code);
-    outcome.textContent = `Copy the selected text.${next}`;
-  }
+  outcome.textContent = (await copyText(code)) + next;
 }

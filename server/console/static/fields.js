@@ -1,19 +1,20 @@
 // Form fields from a JSON Schema.
 //
-// A field is `{element, read, find, complain}`. `read()` gives JSON text, so that no number is
+// A field is `{element, read, find, complain, save, restore}`. `read()` gives JSON text, so that no number is
 // rounded on its way; undefined if the field is empty; and it throws Unfit once it has complained.
-// `find(steps)` gives the innermost field on a dotted path.
+// `find(steps)` gives the innermost field on a dotted path. `save()` gives what is typed, fit or
+// not, for `restore(saved)`.
 
 import { button, h, newId } from "./dom.js";
-import { humane } from "./words.js";
+import { humane, labelFor } from "./words.js";
 
 export class Unfit extends Error {}
 
 const BOUNDS = {
-  minimum: "at least",
-  exclusiveMinimum: "more than",
-  maximum: "at most",
-  exclusiveMaximum: "less than",
+  minimum: ["at least", (value, bound) => value >= bound],
+  exclusiveMinimum: ["more than", (value, bound) => value > bound],
+  maximum: ["at most", (value, bound) => value <= bound],
+  exclusiveMaximum: ["less than", (value, bound) => value < bound],
 };
 const EXAMPLES = { "date-time": "2030-01-31T09:30:00Z", duration: "PT1H30M" };
 
@@ -60,9 +61,10 @@ function makerOf(schema) {
   if (schema.enum || "const" in schema || schema.type === "boolean") return choice;
   if (schema.type === "string") return text;
   if (schema.type === "integer" || schema.type === "number") return number;
-  // A Decimal is a number or its digits.
   if (schema.anyOf?.some(({ type }) => type === "number") && schema.anyOf.every(isScalar)) {
-    return schema.anyOf.some(({ type }) => type === "string") ? text : number;
+    // A Decimal is a number or its digits, but `float | str` takes any words.
+    const takesWords = ({ type, format }) => type === "string" && format !== "decimal";
+    return schema.anyOf.some(takesWords) ? text : number;
   }
   if (schema.type === "object" && schema.properties) return object;
   return schema.type === "array" && schema.items && !schema.prefixItems ? list : json;
@@ -73,6 +75,13 @@ const isScalar = ({ type }) => ["string", "number", "integer", "null"].includes(
 function refuse(field, message) {
   field.complain(message);
   throw new Unfit(message);
+}
+
+/** The server names one fault at a time, so what the schema alone can tell is checked here. */
+function checkSize(field, size, least, most, unit) {
+  const count = (number) => `${number} ${unit}${number === 1 ? "" : "s"}`;
+  if (size < least) refuse(field, `Enter at least ${count(least)}.`);
+  if (size > most) refuse(field, `Enter at most ${count(most)}.`);
 }
 
 /** A control or a group, with its label, its hint and a place for its error. */
@@ -97,13 +106,21 @@ function frame(control, { label, required }, hints, read) {
     error.textContent = message;
     target.setAttribute("aria-invalid", Boolean(message));
   }
-  const made = { element, complain, read: () => read(made), find: () => made };
+  const made = {
+    element,
+    complain,
+    read: () => read(made),
+    find: () => made,
+    save: () => control.value,
+    restore: (saved) => (control.value = saved),
+  };
   return made;
 }
 
 function choice(schema, place) {
   const values = schema.enum ?? ("const" in schema ? [schema.const] : [true, false]);
-  const shown = (value) => (typeof value === "boolean" ? (value ? "Yes" : "No") : textual(value));
+  const shown = (value) =>
+    typeof value === "boolean" ? (value ? "Yes" : "No") : labelFor(textual(value));
   const select = h(
     "select",
     {},
@@ -127,26 +144,36 @@ function text(schema, place) {
   const hints = [schema.description, EXAMPLES[format] && `Such as ${EXAMPLES[format]}.`];
   return frame(input, place, hints, (made) => {
     if (input.validity.badInput) refuse(made, `Enter the whole ${format}.`);
-    if (input.value) return JSON.stringify(input.value);
+    if (input.value) {
+      checkSize(made, [...input.value].length, schema.minLength, schema.maxLength, "character");
+      return JSON.stringify(input.value);
+    }
     return schema.default && !format && !place.nullable ? '""' : undefined;
   });
 }
 
-function number(schema, place) {
+function number(declared, place) {
+  const schema = { ...declared.anyOf?.find(({ type }) => type === "number"), ...declared };
   const whole = schema.type === "integer";
+  // As text, a Decimal keeps its every digit.
+  const isDecimal = declared.anyOf?.some(({ type }) => type === "string");
   // Not type=number, which rounds, and whose value is empty for what it cannot read.
-  const input = h("input", { type: "text", autocomplete: "off" });
+  const input = h("input", { type: "text", autocomplete: "off", class: "number" });
+  // A phone's number pad has no minus sign.
   if ((schema.minimum ?? schema.exclusiveMinimum) >= 0)
     input.inputMode = whole ? "numeric" : "decimal";
   input.value = schema.default == null ? "" : textual(schema.default);
-  const bounds = Object.keys(BOUNDS).filter((name) => name in schema);
-  const range = bounds.map((name) => `${BOUNDS[name]} ${textual(schema[name])}`).join(" and ");
+  const bounds = Object.entries(BOUNDS).filter(([name]) => name in schema);
+  const range = bounds.map(([name, [words]]) => `${words} ${textual(schema[name])}`).join(" and ");
   return frame(input, place, [schema.description, range && `${humane(range)}.`], (made) => {
     const typed = input.value.trim().replace(/^(-?)0+(?=\d)/, "$1");
-    if (typed && !(whole ? /^-?\d+$/ : /^-?\d+(\.\d+)?(e[-+]?\d+)?$/i).test(typed)) {
+    if (!typed) return undefined;
+    if (!(whole ? /^-?\d+$/ : /^-?\d+(\.\d+)?(e[-+]?\d+)?$/i).test(typed)) {
       refuse(made, whole ? "Enter a whole number, such as 12." : "Enter a number, such as 0.5.");
     }
-    return typed || undefined;
+    const breaks = ([name, [, holds]]) => !holds(Number(typed), Number(textual(schema[name])));
+    if (bounds.some(breaks)) refuse(made, `It must be ${range}.`);
+    return isDecimal ? JSON.stringify(typed) : typed;
   });
 }
 
@@ -203,7 +230,12 @@ function object(schema, place) {
     );
     return `{${pairs.filter(Boolean).join(",")}}`;
   });
-  return { ...made, find: ([name, ...steps]) => members.get(name)?.find(steps) ?? made };
+  return {
+    ...made,
+    find: ([name, ...steps]) => members.get(name)?.find(steps) ?? made,
+    save: () => [...members.values()].map((each) => each.save()),
+    restore: (saved) => [...members.values()].forEach((each, n) => each.restore(saved[n])),
+  };
 }
 
 function list(schema, place) {
@@ -231,8 +263,23 @@ function list(schema, place) {
   }
   const made = frame(h("div", { class: "fields" }, more), place, [schema.description], () => {
     const leftOut = !items.length && !place.required && !schema.default?.length;
-    return leftOut ? undefined : `[${readAll(items).join(",")}]`;
+    if (leftOut) return undefined;
+    const texts = readAll(items);
+    checkSize(made, texts.length, schema.minItems, schema.maxItems, "item");
+    return `[${texts.join(",")}]`;
   });
   for (const initial of schema.default ?? []) add(initial);
-  return { ...made, find: ([index, ...steps]) => items[index]?.find(steps) ?? made };
+  function restore(saved) {
+    for (const item of items.splice(0)) item.element.parentElement.remove();
+    for (const each of saved) {
+      add();
+      items.at(-1).restore(each);
+    }
+  }
+  return {
+    ...made,
+    find: ([index, ...steps]) => items[index]?.find(steps) ?? made,
+    save: () => items.map((item) => item.save()),
+    restore,
+  };
 }

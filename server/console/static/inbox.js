@@ -1,129 +1,159 @@
 // The requests that this caller may answer, from every conversation.
 
-import { call, rest } from "./api.js";
-import { button, fill, h, setText } from "./dom.js";
+import { call, readList, requestPath } from "./api.js";
+import { fill, h } from "./dom.js";
+import {
+  aboutRequest,
+  decisionRow,
+  inboxTabs,
+  requestFilters,
+  runOutcome,
+  sendAnswer,
+} from "./history.js";
+import { foldedRow, listPage, liveList, stateTag } from "./list.js";
 import { chatLink } from "./places.js";
-import { requestForm } from "./request.js";
-import { answerItem } from "./responses.js";
-import { chats, rememberChat } from "./session.js";
-import { moment } from "./words.js";
+import { requestForm, withdraw } from "./request.js";
+import { headline, readAnswer, verdictTag } from "./wording.js";
+import { inLine, moment } from "./words.js";
 
-const PAGE = 50;
-const REFRESH_SECONDS = 4;
+const PAGE = 100;
+// So few that they are shown open.
+const FEW = 3;
+// For each outcome that is not this caller's doing, its tag and its sentence.
+const ELSEWHERE = {
+  answered: ["Answered elsewhere", "Someone else answered this first."],
+  withdrawn: ["Withdrawn", "This was withdrawn."],
+  timed_out: ["Timed out", "The deadline for this has passed."],
+  gone: ["Gone", "Its chat was deleted, or has expired."],
+};
 
-/** `{requests, more}`: those that have waited longest come first, so a new one moves nothing. */
-export async function readInbox(signal, pages = 1) {
-  const requests = [];
-  let page = { has_more: true };
-  while (page.has_more && pages-- > 0) {
-    const after = page.last_id ? `&after=${page.last_id}` : "";
-    page = await call(`requests?order=asc&limit=${PAGE}${after}`, { signal });
-    requests.push(...page.data);
-  }
-  return { requests, more: page.has_more };
+/** For the badge: "3", "100+", or nothing. */
+export async function countInbox(signal) {
+  const { entries, more } = await readList("requests", { limit: PAGE }, { signal });
+  return entries.length ? `${entries.length}${more ? "+" : ""}` : "";
 }
 
-export function inboxView({ signal, onRead }) {
-  // By call id. An entry stays until the page is left: were it to vanish, the next one's Approve
-  // button would slide under the pointer.
-  const entries = new Map();
-  let [pages, reads] = [1, 0];
+function requestRow(request, { agent, caller, open, signal, onChange }) {
+  const { call_id, created_at, expires_at, response_id } = request;
+  const receipt = h("div", { class: "receipt", tabindex: -1, hidden: true });
+  let [form, closed, acting] = [null, false, false];
 
-  const heading = h("h1", { tabindex: -1 }, "Inbox");
-  const list = h("ul", { class: "inbox", "aria-label": "Requests" });
-  const empty = h("p", { class: "empty", hidden: true }, "Nothing is waiting for you.");
-  const problem = h("p", { class: "banner error", role: "alert" });
-  const more = button(
-    "Show more",
-    () => {
-      pages += 1;
-      refresh();
-    },
-    { hidden: true },
-  );
+  function body() {
+    form = requestForm(request, {
+      agent,
+      send: (output, metadata) => act(() => answer(output, metadata)),
+      withdraw: () => act(takeBack),
+    });
+    if (closed) shut();
+    const chat =
+      response_id && h("a", { href: chatLink(request.agent, response_id) }, "Open the chat");
+    return [form, receipt, chat];
+  }
 
-  async function refresh() {
-    const read = ++reads;
+  function shut() {
+    form.classList.add("closed");
+    for (const control of form.elements) control.disabled = true;
+    form.querySelector("footer").hidden = true;
+    // An empty "Reason for denying" would make an approval look like a denial.
+    for (const box of form.querySelectorAll("textarea")) box.parentElement.hidden = !box.value;
+  }
+
+  function close(tag, ...words) {
+    closed = true;
+    // Were it to shrink unasked, the next request's buttons could slide under the pointer.
+    if (!acting && form) row.inside.style.minHeight = `${row.inside.offsetHeight}px`;
+    if (form) shut();
+    fill(row.status, tag);
+    fill(receipt, words).hidden = false;
+    onChange();
+  }
+
+  function showDecision(whose, output, responseId, more) {
+    const { verdict = "Answered" } = readAnswer(request, output);
+    const run = runOutcome(request, output, signal);
+    const line = h("p", {}, `${whose} decision: `, verdictTag(verdict), more);
+    close(verdictTag(verdict), line, run.element);
+    run.follow(responseId);
+  }
+
+  async function answer(output, metadata) {
+    const { id } = await sendAnswer(request, output, metadata);
+    showDecision("Your", output, id);
+  }
+
+  async function takeBack() {
+    if (await withdraw(call_id)) close(verdictTag("Withdrawn"), "You withdrew this.");
+  }
+
+  /** Closes the row with what the server says has settled it, and resolves to whether any has. */
+  async function closeIfSettled(more = "") {
+    const { outcome, decision } = await call(requestPath(call_id), { signal }).catch((error) => {
+      if (error.status !== 404) throw error;
+      return { outcome: "gone" };
+    });
+    if (!outcome || closed) return closed;
+    if (decision && outcome === "answered") {
+      // It was made in another tab, or its reply was lost. A key with no user also sees others'.
+      const by = decision.settled_by;
+      const whose = by && by !== caller?.user ? `${by}'s` : "Your earlier";
+      showDecision(whose, decision.answer, decision.response_id, more);
+    } else {
+      const [tag, words] = ELSEWHERE[outcome];
+      close(stateTag("stopped", tag), words + more);
+    }
+    return true;
+  }
+
+  async function act(work) {
+    acting = true;
     try {
-      const inbox = await readInbox(signal, pages);
-      if (read !== reads) return;
-      const pending = new Set(inbox.requests.map((request) => request.call_id));
-      for (const request of inbox.requests) {
-        if (!entries.has(request.call_id)) entries.set(request.call_id, entry(request));
-      }
-      for (const [id, each] of entries) each.setPending(pending.has(id));
-      empty.hidden = entries.size > 0;
-      more.hidden = !inbox.more;
-      fill(problem);
-      onRead(inbox);
+      await work();
     } catch (error) {
-      setText(problem, error.message);
+      // If no reply came, the answer may count after all. The list's next look will tell.
+      if (error.passing || !(await closeIfSettled(" Your click did not count."))) throw error;
+    } finally {
+      acting = false;
     }
+    if (closed) receipt.focus();
   }
 
-  function entry(request) {
-    const { agent, created_at, expires_at, response_id } = request;
-    const link = (id) => response_id && h("a", { href: chatLink(agent, id) }, "Open the chat");
-    const times = [`Asked ${moment(created_at)}`, expires_at && `due ${moment(expires_at)}`];
-    const footer = h(
-      "p",
-      { class: "quiet" },
-      times.filter(Boolean).join(", "),
-      response_id && " · ",
-      link(response_id),
-    );
-    const form = requestForm(request, { send, footer }).element;
-    const actions = form.querySelector("footer");
-    const receipt = h("p", { class: "receipt", tabindex: -1, hidden: true });
-    actions.after(receipt);
-    list.append(h("li", {}, form));
-    // While its answer is on its way, or may need sending again, it is missing from the list.
-    let tried = false;
+  const times = inLine(moment(created_at), expires_at && `due ${moment(expires_at)}`);
+  const row = foldedRow({
+    title: headline(request),
+    about: aboutRequest(request, times),
+    open,
+    body,
+  });
+  if (request.to) fill(row.status, stateTag("waiting", `for ${request.to}`));
+  // A look that fails is made again with the list's next.
+  const gone = () => closed || acting || closeIfSettled().catch(() => {});
+  return { element: row.element, gone };
+}
 
-    function close(closed, ...words) {
-      form.classList.toggle("closed", closed);
-      for (const control of form.elements) control.disabled = closed;
-      [actions.hidden, receipt.hidden] = [closed, !closed];
-      fill(receipt, words);
-    }
-
-    async function send(output) {
-      tried = true;
-      const body = { model: agent, input: [answerItem(request, output)] };
-      const response = await call("responses", { method: "POST", body });
-      // The form stays, since the same answer again resumes the run.
-      if (response.status === "failed") throw new Error(response.error.message);
-      const chat = chats().find((each) => each.response === response_id);
-      if (chat) rememberChat({ ...chat, response: response.id }, response_id);
-      close(true, "Your answer was recorded. ", link(response.id));
-      receipt.focus();
-      refresh();
-    }
-
-    const setPending = (pending) => tried || close(!pending, "This is no longer waiting for you.");
-    return { setPending };
-  }
-
-  (async () => {
-    while (!signal.aborted) {
-      await refresh();
-      await rest(REFRESH_SECONDS, signal).catch(() => {}); // It fails only when the page is left.
-    }
-  })();
-
-  const element = h(
-    "div",
-    { class: "page" },
-    h(
-      "div",
-      { class: "narrow" },
-      heading,
-      h("p", { class: "quiet" }, "Requests that you may answer, the oldest first."),
-      problem,
-      empty,
-      list,
-      more,
-    ),
-  );
-  return { element, title: "Inbox", focus: () => heading.focus() };
+export function inboxView(agents, { caller, signal, onChange }) {
+  const arrived = new Set();
+  const stalled = liveList({
+    path: "requests",
+    query: { status: "settled", limit: PAGE },
+    label: "Runs that failed after your answer",
+    // One that was answered on this page shows its failure in its own row.
+    wanted: (request) => request.stalled && !arrived.has(request.id),
+    row: (request, count) => decisionRow(request, { agents, signal, open: count <= FEW }),
+    signal,
+  });
+  const waiting = liveList({
+    path: "requests",
+    query: { order: "asc", limit: PAGE },
+    filters: requestFilters(agents),
+    label: "Requests",
+    empty: "No request is waiting for you.",
+    row(request, count) {
+      arrived.add(request.id);
+      const agent = agents.find(({ id }) => id === request.agent);
+      return requestRow(request, { agent, caller, open: count <= FEW, signal, onChange });
+    },
+    signal,
+  });
+  const about = "Requests that you may answer, the oldest first.";
+  return listPage("Inbox", about, inboxTabs("#inbox"), stalled, waiting);
 }

@@ -1,15 +1,18 @@
 // Signs in, and shows the view that the address names.
 
-import { call, rest } from "./api.js";
+import { call, repeat, rest } from "./api.js";
 import { chatView } from "./chat.js";
 import { button, fill, h } from "./dom.js";
+import { historyView } from "./history.js";
 import { homeView } from "./home.js";
-import { inboxView, readInbox } from "./inbox.js";
+import { countInbox, inboxView } from "./inbox.js";
 import { here } from "./places.js";
+import { runsView } from "./runs.js";
 import * as session from "./session.js";
 import { signInView } from "./signin.js";
 
 const COUNT_SECONDS = 20;
+const RETRY_SECONDS = 3;
 
 const byId = (id) => document.getElementById(id);
 
@@ -28,42 +31,40 @@ function show(make) {
   view.focus();
 }
 
+const isOperator = ({ caller }) => !caller?.user || caller.roles.includes("operator");
+
 function route() {
   if (!served) return;
   const place = here();
-  const agent = served.data.find(({ id }) => id === place.agent);
-  byId("to-inbox").ariaCurrent = place.inbox ? "page" : null;
-  byId("to-agents").ariaCurrent = place.inbox ? null : "page";
+  const { data: agents, caller } = served;
+  const agent = agents.find(({ id }) => id === place.agent);
+  const current = { inbox: "to-inbox", history: "to-inbox", runs: "to-runs" }[place.page];
+  for (const link of byId("places").children) {
+    link.ariaCurrent = link.id === (current ?? "to-agents") ? "page" : null;
+  }
   show((signal) => {
-    if (place.inbox) return inboxView({ signal, onRead: showCount });
-    keepCounting(signal);
-    if (!agent) return homeView(served.data, place.agent);
-    return chatView(agent, place, {
-      caller: served.caller,
-      signal,
-      onTurnEnd: () => count(signal),
-    });
+    const recount = () => count(signal);
+    repeat(COUNT_SECONDS, signal, recount);
+    if (place.page === "inbox") return inboxView(agents, { caller, signal, onChange: recount });
+    if (place.page === "history") return historyView(agents, { signal });
+    if (place.page === "runs") return runsView(agents, { caller, signal });
+    if (!agent) return homeView(agents, place.agent, { caller, signal });
+    const traced = isOperator(served);
+    return chatView(agent, place, { caller, traced, signal, onTurnEnd: recount });
   });
 }
 
-function showCount({ requests, more }) {
-  byId("inbox-count").hidden = requests.length === 0;
-  byId("inbox-count").textContent = `${requests.length}${more ? "+" : ""}`;
+function showCount(text) {
+  byId("inbox-count").hidden = !text;
+  byId("inbox-count").textContent = text;
 }
 
 /** A count that cannot be had is not shown. The inbox itself says why. */
 async function count(signal) {
   try {
-    showCount(await readInbox(signal));
+    showCount(await countInbox(signal));
   } catch {
-    if (!signal.aborted) showCount({ requests: [] });
-  }
-}
-
-async function keepCounting(signal) {
-  while (!signal.aborted) {
-    await count(signal);
-    await rest(COUNT_SECONDS, signal).catch(() => {}); // It fails only when the view is left.
+    if (!signal.aborted) showCount("");
   }
 }
 
@@ -71,6 +72,7 @@ function enter(models) {
   served = models;
   const { tenant, user, roles = [] } = served.caller ?? {};
   byId("places").hidden = false;
+  byId("to-runs").hidden = !isOperator(served);
   fill(
     byId("account"),
     tenant &&
@@ -89,7 +91,7 @@ function askForKey(refusal) {
   served = null;
   session.setKey(null);
   byId("places").hidden = true;
-  showCount({ requests: [] });
+  showCount("");
   fill(byId("account"));
   async function tryKey(key) {
     const models = await call("models", { key });
@@ -109,6 +111,8 @@ async function start() {
     const problem = h("p", { class: "banner error", role: "alert" }, error.message);
     const element = h("div", { class: "page" }, h("div", { class: "narrow" }, problem, again));
     show(() => ({ element, title: "Unavailable", focus: () => again.focus() }));
+    // The rest fails if a click has got there first.
+    if (error.passing) rest(RETRY_SECONDS, leaving.signal).then(start, () => {});
   }
 }
 

@@ -1,8 +1,9 @@
 // A workflow as SVG: its graph, with sub-workflows nested, or the tree of its calls.
 
+import { showCauses } from "./causes.js";
 import { svg } from "./dom.js";
 import { arrange } from "./layout.js";
-import { labelOf, statesByPath } from "./trace.js";
+import { flatten, labelOf, stateOf } from "./trace.js";
 import { clip } from "./words.js";
 
 const HEIGHT = 32;
@@ -35,9 +36,20 @@ export function markIcon(state) {
 
 const mark = (state) => svg("path", { class: "mark", d: MARKS[state] });
 
-/** A node's size, and `draw(...inside)`, for once it has its place. */
-function box(name, label, state, kind, inner) {
-  const text = clip(label, 34);
+/** What makes a node open its details, by pointer or by keyboard. */
+function opening(label, nodes) {
+  function open(event) {
+    if (event.type === "keydown" && !["Enter", " "].includes(event.key)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    showCauses(label, nodes);
+  }
+  return { tabindex: 0, onclick: open, onkeydown: open, "data-address": nodes[0].address };
+}
+
+/** The size of a box that stands for these nodes, and `draw(...inside)`, for once it is placed. */
+function box(name, label, nodes, kind, inner) {
+  const [text, state] = [clip(label, 34), stateOf(nodes)];
   const made = {
     name,
     width: Math.max(widthOf(text, "500 13px") + 42, inner ? inner.width + 2 * PADDING : 0),
@@ -48,7 +60,8 @@ function box(name, label, state, kind, inner) {
         {
           class: `node ${kind}`,
           "data-state": state,
-          role: inner ? "group" : "img",
+          role: inner ? "group" : nodes.length ? "button" : "img",
+          ...(nodes.length > 0 && opening(label, nodes)),
           "aria-label": state === "idle" ? label : `${label}: ${state}`,
           ...at(made.x, made.y),
         },
@@ -65,20 +78,33 @@ function box(name, label, state, kind, inner) {
 /** A workflow's parts. One that calls itself is not drawn inside itself. */
 export const partsOf = (outline) => outline.parts.filter((part) => part.name !== outline.name);
 
-function shape(outline, path, states) {
-  const { state = "idle", calls = 0 } = states.get(path) ?? {};
-  const label = calls > 1 ? `${outline.name} ×${calls}` : outline.name;
-  const parts = partsOf(outline).map((part) => shape(part, `${path}/${part.name}`, states));
-  if (!parts.length) return box(outline.name, label, state, "call");
+/** A pattern asks its manager in steps of its own, so the trace has no call of the manager. */
+function managerSteps(outline, part, calls) {
+  const { edges } = outline;
+  if (!edges.length || edges.some((edge) => edge.source !== part.name)) return [];
+  const own = calls.flatMap((call) => call.children);
+  return own.filter((node) => node.type === "step" && node.name.startsWith("model:"));
+}
+
+function shape(outline, path, byPath, steps = []) {
+  const calls = byPath.get(path) ?? [];
+  const failed = calls.filter((call) => call.state === "failed").length;
+  const count = calls.length > 1 ? ` ×${calls.length}${failed ? `, ${failed} failed` : ""}` : "";
+  const label = outline.name + count;
+  const parts = partsOf(outline).map((part) =>
+    shape(part, `${path}/${part.name}`, byPath, managerSteps(outline, part, calls)),
+  );
+  if (!parts.length) return box(outline.name, label, [...calls, ...steps], "call");
 
   const edges = paired(outline.edges);
   // An edge may name what is no part: the workflow itself, or a pattern's own actor.
   for (const name of new Set(edges.flatMap((edge) => [edge.source, edge.target]))) {
     if (!parts.some((part) => part.name === name)) {
-      parts.push(box(name, name, name === outline.name ? state : "idle", "call"));
+      const nodes = name === outline.name ? calls : byPath.get(`${path}/${name}`);
+      parts.push(box(name, name, nodes ?? [], "call"));
     }
   }
-  const made = box(outline.name, label, state, "group", arrange(parts, edges));
+  const made = box(outline.name, label, calls, "group", arrange(parts, edges));
   const drawFrame = made.draw;
   made.draw = () =>
     drawFrame(
@@ -144,14 +170,16 @@ function canvas(label, { width, height }, ...children) {
 }
 
 export function graphPicture(outline, runs) {
-  const whole = Object.assign(shape(outline, outline.name, statesByPath(runs)), { x: 0, y: 0 });
+  const calls = flatten(runs).filter((node) => node.type === "call");
+  const byPath = Map.groupBy(calls, (node) => node.path);
+  const whole = Object.assign(shape(outline, outline.name, byPath), { x: 0, y: 0 });
   return canvas(`The graph of ${outline.name}`, whole, whole.draw());
 }
 
 export function treePicture(name, runs) {
   const [boxes, twigs] = [[], []];
   function grow(node, parent) {
-    const made = box(node.name, labelOf(node), node.state, node.type);
+    const made = box(node.name, labelOf(node), [node], node.type);
     Object.assign(made, { x: parent ? parent.x + INDENT + 8 : 0, y: boxes.length * (HEIGHT + 8) });
     boxes.push(made);
     if (parent) {
@@ -162,8 +190,10 @@ export function treePicture(name, runs) {
     const old = node.children.length - MOST_CHILDREN;
     const shown = node.children.filter((child, n) => n >= old || child.state !== "finished");
     const hidden = node.children.length - shown.length;
-    if (hidden)
-      grow({ name: `${hidden} earlier`, type: "step", state: "finished", children: [] }, made);
+    if (hidden) {
+      const rest = { type: "step", state: "finished", children: [], causes: {} };
+      grow({ name: `${hidden} earlier`, ...rest }, made);
+    }
     for (const child of shown) grow(child, made);
   }
   for (const run of runs) grow(run);

@@ -6,7 +6,9 @@ export function chatLink(agent, response, latest) {
   return `#${new URLSearchParams(parts)}`;
 }
 
+const PAGES = ["inbox", "history", "runs"];
+
 export function here() {
   const parts = new URLSearchParams(location.hash.slice(1));
-  return { ...Object.fromEntries(parts), inbox: parts.has("inbox") };
+  return { ...Object.fromEntries(parts), page: PAGES.find((name) => parts.has(name)) };
 }

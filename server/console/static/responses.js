@@ -1,6 +1,8 @@
 // Reading the protocol's objects, and building a response up from its events.
 
-import { parseJson } from "./api.js";
+import { call, parseJson, responsePath, rest } from "./api.js";
+
+const RUN_SECONDS = 1;
 
 // How the server ends its word that a request waits for someone else.
 const REFERENCE = /\s*\[ref call_\w+\]$/;
@@ -11,8 +13,15 @@ export const isBroken = ({ status }) => status === "failed" || status === "cance
 
 export const isWaitingNotice = (item) => item.type === "message" && REFERENCE.test(rawText(item));
 
-export const isPaused = ({ output }) =>
-  output.some((item) => requestOf(item) || isWaitingNotice(item));
+export const isPaused = ({ pending }) => pending.length > 0;
+
+/** Whether it can be answered only once, and so be withdrawn. */
+export const isOnceOnly = ({ kind }) => kind !== "handoff_user_input" && kind !== "client_tool";
+
+export const isRefusal = (item) => item.content?.some?.((part) => part.type === "refusal") ?? false;
+
+export const annotationsOf = (item) =>
+  item.content?.flatMap((part) => part.annotations ?? []) ?? [];
 
 export const textOf = (item) =>
   item.role === "assistant" && isWaitingNotice(item)
@@ -53,6 +62,19 @@ export function answerItem({ call_id, mcp }, output) {
   return { type: "mcp_approval_response", approval_request_id: call_id, approve: approved, reason };
 }
 
+/** Reads a response until it has ended, through any outage. */
+export async function untilEnded(id, signal) {
+  while (true) {
+    try {
+      const response = await call(responsePath(id), { signal });
+      if (!isRunning(response)) return response;
+    } catch (error) {
+      if (!error.passing) throw error;
+    }
+    await rest(RUN_SECONDS, signal);
+  }
+}
+
 /** The response after one more event. */
 export function apply(response, event) {
   if (event.response) {
@@ -68,6 +90,9 @@ export function apply(response, event) {
       break;
     case "response.output_text.delta":
       (item.content[0] ??= { text: "" }).text += event.delta;
+      break;
+    case "response.refusal.delta":
+      (item.content[0] ??= { type: "refusal", refusal: "" }).refusal += event.delta;
       break;
     case "response.reasoning_summary_text.delta":
       (item.summary[0] ??= { text: "" }).text += event.delta;

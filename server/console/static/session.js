@@ -1,6 +1,6 @@
-// What this tab remembers until it is closed: the key, and where its chats have got to.
+// What this tab remembers until it is closed: the key, and what is typed but not yet sent.
 
-const MOST_CHATS = 20;
+const MOST_DRAFTS = 50;
 // Several servers may share an origin, under different prefixes.
 const NAME = `rejoinder:${location.pathname}`;
 
@@ -12,29 +12,26 @@ function restore() {
   }
 }
 
-let kept = restore() ?? { key: null, chats: [] };
+let kept = { key: null, drafts: [], ...restore() };
 
 function keep(changes) {
   kept = { ...kept, ...changes };
   try {
     sessionStorage.setItem(NAME, JSON.stringify(kept));
   } catch (error) {
-    console.warn("The key and the recent chats will not outlast a reload.", error);
+    console.warn("The key and the drafts will not outlast a reload.", error);
   }
 }
 
 export const key = () => kept.key;
 
-/** Another key is another person, who is not shown the chats of the last. */
-export const setKey = (key) => keep({ key, chats: [] });
+/** Another key is another person, who is not shown the drafts of the last. */
+export const setKey = (key) => keep({ key, drafts: [] });
 
-/** Each is `{agent, response, title}`, the latest first. */
-export const chats = () => kept.chats;
+export const draft = (name) => new Map(kept.drafts).get(name);
 
-/** Notes that a chat has got to `chat.response`, from the response `before` if there was one. */
-export function rememberChat(chat, before) {
-  const same = ({ response }) => response === before || response === chat.response;
-  const { title } = kept.chats.find(same) ?? chat;
-  const others = kept.chats.filter((each) => !same(each));
-  keep({ chats: [{ ...chat, title }, ...others].slice(0, MOST_CHATS) });
+/** An empty value forgets it. */
+export function setDraft(name, value) {
+  const others = kept.drafts.filter(([each]) => each !== name);
+  keep({ drafts: (value ? [...others, [name, value]] : others).slice(-MOST_DRAFTS) });
 }

@@ -1,12 +1,14 @@
 // From the rows of traces to a tree of calls, steps and requests, each with its state.
 //
-// A node is `{type, name, path, address, state, children, turn, start, end}`. Its state is
-// running, waiting, finished, failed or stopped.
+// A node is `{type, name, path, address, state, children, turn, start, end, causes, earlier}`. Its
+// state is running, waiting, finished, failed or stopped. `causes` is the row that ended it, and
+// `earlier` holds the node as it was in each turn in which it broke off.
 
 import { isRunning } from "./responses.js";
 
 const ANSWERS = { answered: "finished", timed_out: "failed", withdrawn: "stopped" };
-const URGENCY = ["running", "waiting"];
+const URGENCY = ["running", "waiting", "failed"];
+const WAITS = ["request", "wait"];
 
 const topOf = (address) => address.split("/")[0];
 
@@ -31,15 +33,21 @@ export function runsOf(turns) {
 }
 
 function record(nodes, row, turn) {
-  if (!["call", "step", "request", "answer"].includes(row.type)) return;
+  if (!["call", "step", "answer", ...WAITS].includes(row.type)) return;
   const node = nodes.get(row.address) ?? add(nodes, row, turn);
   if (row.type === "answer") {
-    Object.assign(node, { state: ANSWERS[row.outcome], outcome: row.outcome, end: row.at });
-  } else if (row.type === "request" || row.phase === "started") {
-    const state = row.type === "request" ? "waiting" : "running";
-    Object.assign(node, { state, turn, start: row.at, end: undefined });
+    // A timer that runs out has done its job.
+    const rang = node.for === "timer" && row.outcome !== "withdrawn";
+    const outcome = rang ? "answered" : row.outcome;
+    Object.assign(node, { state: ANSWERS[outcome], outcome, end: row.at, causes: row });
+  } else if (WAITS.includes(row.type) || row.phase === "started") {
+    if (node.turn !== turn && ["failed", "stopped"].includes(node.state)) {
+      node.earlier.push({ ...node, earlier: [] });
+    }
+    const state = WAITS.includes(row.type) ? "waiting" : "running";
+    Object.assign(node, { state, turn, start: row.at, end: undefined, causes: {} });
   } else {
-    Object.assign(node, { state: row.phase, end: row.at });
+    Object.assign(node, { state: row.phase, end: row.at, causes: row });
   }
   // Work inside a call that had broken off means that it was resumed.
   if (node.state === "running" || row.type === "answer") {
@@ -49,9 +57,10 @@ function record(nodes, row, turn) {
 
 function add(nodes, row, turn) {
   const { address, path } = row;
-  const type = row.type === "answer" ? "request" : row.type;
-  const name = type === "call" ? path.split("/").at(-1) : (row.name ?? row.kind ?? "request");
-  const node = { type, name, path, address, to: row.to, state: "running", children: [], turn };
+  const type = ["answer", ...WAITS].includes(row.type) ? "request" : row.type;
+  const name = type === "call" ? path.split("/").at(-1) : (row.name ?? row.kind);
+  const node = { type, name, path, address, to: row.to, for: row.for, state: "running", turn };
+  Object.assign(node, { children: [], causes: {}, earlier: [] });
   let above = address;
   while (above.includes("/") && !node.parent) {
     above = above.slice(0, above.lastIndexOf("/"));
@@ -84,21 +93,21 @@ function settle(node, live) {
   }
 }
 
+/** The error for which a turn failed, if its trace is at hand. */
+export const failureIn = (trace) => trace.findLast((row) => row.type === "failure")?.error;
+
 export const flatten = (nodes) => nodes.flatMap((node) => [node, ...flatten(node.children)]);
 
-/** For each path, `{state, calls}`: what is open there, or else how its last call ended. */
-export function statesByPath(runs) {
-  const states = new Map();
-  for (const { type, path, state } of flatten(runs)) {
-    if (type !== "call") continue;
-    const before = states.get(path) ?? { calls: 0 };
-    const open = URGENCY.find((each) => each === state || each === before.state);
-    states.set(path, { state: open ?? state, calls: before.calls + 1 });
-  }
-  return states;
+/** The state of several nodes as one: what is open or has failed, or else how the last ended. */
+export function stateOf(nodes) {
+  const urgent = URGENCY.find((state) => nodes.some((node) => node.state === state));
+  return urgent ?? nodes.at(-1)?.state ?? "idle";
 }
 
 /** What a step or a request is called in a picture or a list. */
-export function labelOf({ type, name, to }) {
-  return type === "request" ? `ask ${name}${to ? ` → ${to}` : ""}` : name;
+export function labelOf(node) {
+  if (node.type !== "request") return node.name;
+  if (!node.name && !node.for) return "an earlier wait"; // It began in a turn that was not read.
+  if (node.for) return node.for === "timer" ? "sleep" : `wait for ${node.name}`;
+  return `ask ${node.name}${node.to ? ` → ${node.to}` : ""}`;
 }

@@ -6,6 +6,12 @@ export function humane(name) {
   return words.charAt(0).toUpperCase() + words.slice(1);
 }
 
+/** A name from code, such as an enum's "next_day", as a label. Other text stays as it is. */
+export const labelFor = (value) => (/^[a-z][a-z\d_]*$/.test(value) ? humane(value) : value);
+
+/** The parts that are there, on one line. */
+export const inLine = (...parts) => parts.filter(Boolean).join(" · ");
+
 export function clip(text, length) {
   const characters = [...text];
   return characters.length > length ? `${characters.slice(0, length - 1).join("")}…` : text;
@@ -21,6 +27,6 @@ export function duration(seconds) {
     : `${Math.round(seconds / 86_400)} d`;
 }
 
-export function moment(seconds) {
-  return new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+export function moment(seconds, timeStyle = "short") {
+  return new Date(seconds * 1000).toLocaleString([], { dateStyle: "medium", timeStyle });
 }

@@ -50,8 +50,14 @@ export function workflowPanel({ outline }, { traced, showLatest }) {
     const runs = runsOf(upTo);
     for (const each of modes) each.ariaPressed = String(each.textContent === mode);
     const asTree = mode === "Calls" && runs.length > 0;
+    const focused = element.contains(document.activeElement) && document.activeElement;
     fill(figure, asTree ? treePicture(outline.name, runs) : graphPicture(outline, runs));
     fill(steps, timeline(runs, upTo));
+    // Drawing anew must not take the keyboard's place away.
+    if (focused?.dataset?.address) {
+      const same = `${focused.tagName}[data-address="${CSS.escape(focused.dataset.address)}"]`;
+      element.querySelector(same)?.focus({ preventScroll: true });
+    }
   }
 
   function update(turns, turn) {
