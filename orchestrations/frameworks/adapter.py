@@ -6,6 +6,7 @@ end. The loop runs each leg as one long step.
 
 from __future__ import annotations
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from pydantic import TypeAdapter
 
 from rejoinder.engine import Message, PublicError, Request
 
+from ..agent.views import prompting
 from ..models import ToolSpec
 from ..schemas import read_json
 from .attempt import Attempt, Manner
@@ -61,6 +63,11 @@ class Leg:
     """What the user's `input=` function made of that, if they gave one."""
     rewritten: bool = False
     """A message was deleted. `messages` is the whole conversation, to replace the state's."""
+
+    @property
+    def prompt(self) -> list[Message]:
+        """`messages`, with an ending that any model will reply to."""
+        return prompting(list(self.messages))
 
     @property
     def text(self) -> str:
@@ -116,6 +123,24 @@ class Adapter(ABC):
 def node_name(name: str) -> str:
     """A framework's name for a node, in a form that a workflow's name may have."""
     return " ".join(name.replace("/", " ").replace(":", " ").split()) or "node"
+
+
+def named_arguments(text: str) -> dict[str, Any]:
+    """A call's arguments as a dict, even if its tool takes free text."""
+    try:
+        arguments = json.loads(text)
+    except ValueError:
+        arguments = text
+    return arguments if isinstance(arguments, dict) else {"input": arguments}
+
+
+def by_default(cls: Any) -> Any:
+    """What stands in for `deps` if there are none: an object of the class that the code expects,
+    provided that all of its fields have defaults."""
+    try:
+        return cls and cls()
+    except (TypeError, ValueError):
+        return None
 
 
 def parse_input(text: str, annotation: Any) -> Any:

@@ -39,9 +39,7 @@ def is_storable_class(cls: Any) -> bool:
 def classes_of(code: Iterable[Any]) -> list[type]:
     """The storable classes that some functions, classes and annotations name, or stand beside."""
     roots = list(code)
-    packages = {_package(root) for root in roots if isinstance(root, FunctionType | type)}
-    own = {name for name in packages if name not in sys.stdlib_module_names}
-    own = {name for name in own if not name.startswith(_FRAMEWORKS)}
+    own = _own_packages(roots)
     found: dict[int, Any] = {}
     todo = roots
     while todo:
@@ -50,6 +48,25 @@ def classes_of(code: Iterable[Any]) -> list[type]:
             found[id(item)] = item
             todo += _named_by(item, own)
     return [item for item in found.values() if is_storable_class(item)]
+
+
+def plain_classes_of(code: Iterable[Any], annotations: Iterable[Any]) -> list[type]:
+    """The user's ordinary classes in some annotations: those that are nothing but attributes."""
+    own, named = _own_packages(code), list(annotations)
+    for annotation in named:
+        named += get_args(annotation)
+    classes = {each: None for each in named if type(each) is type and each is not object}
+    return [
+        cls
+        for cls in classes
+        if not is_storable_class(cls)
+        and all(_is_users(base, own) and "__slots__" not in vars(base) for base in cls.__mro__[:-1])
+    ]
+
+
+def _own_packages(code: Iterable[Any]) -> set[str]:
+    packages = {_package(item) for item in code if isinstance(item, FunctionType | type)}
+    return {name for name in packages - sys.stdlib_module_names if not name.startswith(_FRAMEWORKS)}
 
 
 def _named_by(item: Any, own: set[str]) -> Iterator[Any]:

@@ -22,13 +22,13 @@ from pydantic_ai.models.function import FunctionModel
 
 from rejoinder.engine import Message, ToolCall
 
-from ..agent.views import prompting
 from ..models import Prompt, provider_calls
 from ..parts import tool_calls
 from ..requests import Approval, ClientTool, ToolApproval
 from ..schemas import as_text
-from .adapter import Adapter, Asked, Leg, Outcome
+from .adapter import Adapter, Asked, Leg, Outcome, by_default
 from .attempt import Place, Voice, here
+from .declared import is_storable_class
 from .storage import as_json
 
 _HISTORY = parts.ModelMessagesTypeAdapter
@@ -57,6 +57,8 @@ class AgentAdapter(Adapter):
     async def run(self, leg: Leg) -> Outcome:
         agent, place, deps = _deferring(self._agent), here(), leg.attempt.ctx.deps
         assert place is not None
+        if deps is None and is_storable_class(agent.deps_type):
+            deps = by_default(agent.deps_type)
         history = [] if leg.rewritten else _HISTORY.validate_python(leg.state or [])
         prompt, results = None, None
         if leg.answers:
@@ -66,7 +68,7 @@ class AgentAdapter(Adapter):
         else:
             # pydantic-ai adds an agent's `system_prompt` only to a run that has no history.
             first = [] if history else await agent.system_prompt_parts(deps=deps, prompt=leg.text)
-            history += [*([parts.ModelRequest(first)] if first else []), *_to_history(leg.messages)]
+            history += [*([parts.ModelRequest(first)] if first else []), *_to_history(leg.prompt)]
         specs = [
             ai.ToolDefinition(
                 name=t.name, description=t.description, parameters_json_schema=dict(t.parameters)
@@ -123,7 +125,7 @@ def _may_stream(agent: Any) -> bool:
 
 def _to_history(messages: Sequence[Message]) -> list[Any]:
     system = [parts.SystemPromptPart(m.text) for m in messages if m.role == "system"]
-    rest = prompting([message for message in messages if message.role != "system"])
+    rest = [message for message in messages if message.role != "system"]
     said = provider_calls.history(Prompt(), ((m, [{} for _ in tool_calls(m)]) for m in rest))
     return [parts.ModelRequest(system), *said] if system else said
 

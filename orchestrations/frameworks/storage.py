@@ -64,6 +64,11 @@ def by_attributes(blank: Callable[[], Any], *dropped: str) -> Form:
     return Form(type(blank()), take, make)
 
 
+def of_plain_class(cls: type) -> Form:
+    """The form of a class of the user's whose objects are all in their attributes."""
+    return by_attributes(lambda: object.__new__(cls))
+
+
 def _same(one: Any, other: Any) -> bool:
     return one is other or (type(one) is type(other) and bool(one == other))
 

@@ -1,9 +1,11 @@
 import importlib
+from pathlib import Path
 
 import pytest
 
 from .model import Model
 
+CALCULATOR = str(Path(__file__).parent / "apps/calculator.py")
 FRAMEWORKS = ("agent_framework", "langgraph", "openai_agents", "pydantic_ai")
 
 

@@ -56,6 +56,8 @@ def plan_and_finish(call):
             "instruction_or_question": "Read it.",
         }
         return json.dumps({key: {"reason": "", "answer": each} for key, each in answers.items()})
+    if "pre-survey" in asked:
+        return "Facts."
     if "final answer" in asked:
         return "The final answer."
     return "A shorter plan." if any("shorter" in text for _, text in call.messages) else "A plan."
@@ -477,12 +479,13 @@ async def test_a_magentic_plan_is_revised_approved_and_followed_by_a_new_task(mo
     model.reset(plan_and_finish)
     chat = Chat(host(cases.research, name="research"))
     assert await chat.say("Find out.") == []
-    assert "A plan." in chat.pending[0].request.plan
+    assert chat.asked == [("plan_review", {"facts": "Facts.", "plan": "A plan.", "stalled": False})]
     await chat.answer("Make it shorter.")
     assert "A shorter plan." in chat.pending[0].request.plan
     assert await chat.answer("yes") == ["The final answer."]
     await chat.say("And this?")
-    assert "And this?" in chat.pending[0].request.plan
+    assert chat.pending[0].kind == "plan_review"
+    assert "And this?" in str(model.calls[-1].messages)
 
 
 async def test_a_workflow_as_an_agent_is_hosted_as_its_workflow(model):

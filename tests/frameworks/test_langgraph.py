@@ -9,7 +9,11 @@ from urllib.parse import urlsplit
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, after_agent
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    SummarizationMiddleware,
+    after_agent,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage
@@ -23,7 +27,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 from pydantic import BaseModel
 
-from rejoinder.engine import CallEvent, Message, NotStorable
+from rejoinder.engine import CallEvent, InvalidAnswer, Message, NotStorable
 from rejoinder.orchestrations import Agent, OpenAIChat, handoff, host
 from tests.support.model_server import calls
 
@@ -418,3 +422,66 @@ async def test_a_guardrail_changes_a_reply_before_the_client_sees_it(model):
         ["[withheld]"],
         [],
     )
+
+
+class Verdict(BaseModel):
+    ok: bool
+
+
+@pytest.mark.parametrize(
+    ("schema", "typed", "value"),
+    [
+        (Verdict, '{"ok": true}', Verdict(ok=True)),
+        (bool, "no", False),
+        (Literal["a", "b"], "b", "b"),
+    ],
+)
+async def test_an_answer_that_does_not_fit_an_interrupts_schema_spends_nothing(
+    schema, typed, value
+):
+    def ask(state):
+        return {"messages": [AIMessage(repr(interrupt("Well?", response_schema=schema)))]}
+
+    chat = Chat(host(line(MessagesState, ask)))
+    await chat.say("go")
+    with pytest.raises(InvalidAnswer):
+        await chat.answer("banana")
+    assert await chat.answer(typed) == [repr(value)]
+
+
+async def test_answers_that_are_false_in_python_reach_an_interrupt():
+    answers = ["false", "null", "0", "{}", "[]"]
+
+    def ask(state):
+        return {"messages": [AIMessage(repr([interrupt(n) for n in range(len(answers))]))]}
+
+    chat = Chat(host(line(MessagesState, ask)))
+    await chat.say("go")
+    said = [await chat.answer(each) for each in answers]
+    assert said[-1] == ["[False, None, 0, {}, []]"]
+
+
+async def test_messages_with_no_reducer_keep_the_chat():
+    def count(state):
+        return {"messages": [*state["messages"], AIMessage(f"{len(state['messages'])} so far")]}
+
+    chat = Chat(host(line(TypedDict("State", {"messages": list}), count)))
+    assert [await chat.say("hi"), await chat.say("hi")] == [["1 so far"], ["3 so far"]]
+
+
+async def test_messages_that_are_declared_as_texts_are_given_as_texts():
+    class State(TypedDict):
+        messages: Annotated[list[str], operator.add]
+
+    def shout(state):
+        return {"messages": [state["messages"][-1].upper()]}
+
+    assert await Chat(host(line(State, shout))).say("hi") == [{"messages": ["hi", "HI"]}]
+
+
+async def test_the_summaries_of_langchains_middleware_are_not_the_answer(model):
+    model.reset(lambda call: "A reply." if call.last[1] == "hi" else "A summary.")
+    shorten = SummarizationMiddleware(llm(), trigger=("messages", 4), keep=("messages", 2))
+    chat = Chat(host(create_agent(llm(), middleware=[shorten])))
+    assert [await chat.say("hi") for _ in range(4)] == [["A reply."]] * 4
+    assert "A summary." in model.calls[-1].messages[0][1]

@@ -1,11 +1,14 @@
 """Programs in the styles that the documentation of the OpenAI Agents SDK teaches."""
 
+import asyncio
 import json
+import sys
 from dataclasses import dataclass
 
 import agents
 import pytest
 from agents import Agent, GuardrailFunctionOutput, RunContextWrapper, Runner, function_tool
+from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
 from pydantic import BaseModel
 
@@ -15,6 +18,7 @@ from tests.support.model_server import Say, calls
 
 from .apps.effects import look, marks, pay
 from .chat import Chat, on_one_loop
+from .conftest import CALCULATOR
 from .model import do, obey, use
 
 pytestmark = on_one_loop
@@ -146,3 +150,42 @@ async def test_deps_reach_an_agent_as_a_tool_after_a_pause_and_are_not_stored(mo
     await chat.say(do(use("vault", input=do(use("reveal")))))
     assert b"hunter2" not in chat.stored
     assert await chat.answer(True) == ["Done: Done: 7"]
+
+
+class Booking(BaseModel):
+    flight: str | None = None
+    seats: list[str] = []
+
+
+async def test_with_no_deps_each_conversation_has_a_context_of_its_own(model):
+    @function_tool(needs_approval=True)
+    def book(ctx: RunContextWrapper[Booking], seat: str) -> str:
+        ctx.context.seats.append(seat)
+        return f"{ctx.context.flight} {ctx.context.seats}"
+
+    def pick_flight(ctx):
+        ctx.context.flight = "F1"
+
+    to_seats = agents.handoff(agent("seats", tools=[book]), on_handoff=pick_flight)
+    desk = host(Agent[Booking](name="desk", model="script", handoffs=[to_seats]))
+    for chat in (Chat(desk), Chat(desk)):
+        model.reset([calls("transfer_to_seats"), calls("book", seat="1A"), Say("No.", status=400)])
+        await chat.say("a seat, please")
+        await chat.answer(True, fails=True)
+        model.reset(["Booked."])
+        await chat.run()
+        model.reset()
+        await chat.say(do(use("book", seat="2B")))
+        assert await chat.answer(True) == ["Done: F1 ['1A', '2B']"]
+
+
+async def test_an_mcp_server_is_connected_on_first_use(model):
+    command = {"command": sys.executable, "args": [CALCULATOR]}
+    server = MCPServerStdio(command, require_approval="always", client_session_timeout_seconds=60)
+    clerk = host(agent("clerk", mcp_servers=[server]))
+    chats = [Chat(clerk), Chat(clerk)]
+    try:
+        await asyncio.gather(*(chat.say(do(use("add", a=1, b=2))) for chat in chats))
+        assert ["3" in (await chat.answer(True))[0] for chat in chats] == [True, True]
+    finally:
+        await clerk.adapter._mcp._manager.cleanup_all()

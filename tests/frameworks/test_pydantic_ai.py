@@ -4,7 +4,14 @@ from dataclasses import dataclass
 
 import pydantic_ai as ai
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelRetry, RunContext
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+)
 from pydantic_ai.models.function import FunctionModel
 
 from rejoinder.engine import UsageEvent
@@ -130,3 +137,17 @@ async def test_a_model_that_cannot_stream_and_native_output(model):
     model.reset(['{"text": "Save.", "risk": 1}'])
     prompted = Agent(MODEL, name="prompted", output_type=ai.PromptedOutput(Advice))
     assert await Chat(host(prompted)).say("advise") == [Advice(text="Save.", risk=1)]
+
+
+async def test_with_no_deps_their_defaults_serve_a_toolset_that_needs_approval(model):
+    @dataclass
+    class Shop:
+        name: str = "the corner shop"
+
+    def where(ctx: RunContext[Shop]) -> str:
+        return ctx.deps.name
+
+    toolset = FunctionToolset([where]).approval_required().prefixed("shop")
+    chat = Chat(host(Agent("openai-chat:script", deps_type=Shop, toolsets=[toolset])))
+    await chat.say(do(use("shop_where")))
+    assert await chat.answer(True) == ["Done: the corner shop"]

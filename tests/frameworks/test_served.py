@@ -3,7 +3,9 @@
 import json
 from contextlib import ExitStack
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -19,9 +21,20 @@ from .test_agent_framework import plan_and_finish
 
 APPS = Path(__file__).parent / "apps"
 CASES = {
-    "agent_framework": ("delivery", "research", "nested", "twice", "pipeline"),
+    "agent_framework": ("delivery", "research", "nested", "twice", "pipeline", "diarist"),
     "langgraph": ("pipeline",),
 }
+BYTES_IN_HASHES = """
+local total = 0
+for _, key in ipairs(redis.call('KEYS', '*')) do
+    if redis.call('TYPE', key).ok == 'hash' then
+        for _, field in ipairs(redis.call('HKEYS', key)) do
+            total = total + redis.call('HSTRLEN', key, field)
+        end
+    end
+end
+return total
+"""
 
 
 def only(*frameworks):
@@ -104,22 +117,24 @@ def test_stored_bytes_grow_linearly_over_200_turns(pair, model, site_of, framewo
     )
     redis, _ = site_of(framework)
     redis.flush()
-    client, sizes, last = redis.client, [0], None
+    sizes, last = [0], None
     for turn in range(200):
         said = do(use("pay", job=job, amount=turn)) if turn % 10 == 0 else f"message {turn}"
         last = pair[0].create("desk", said, after=last)
         if asked(last):
             last = pair[0].go_on(last, answers(last, "yes"))
         assert text(last).startswith("A reply."), last
-        if turn % 100 == 99:
-            hashes = [key for key in client.scan_iter() if client.type(key) in (b"hash", "hash")]
-            sizes.append(sum(len(value) for key in hashes for value in client.hvals(key)))
-    print("Bytes after 0, 100 and 200 turns:", sizes)
+        sizes.append(redis.client.eval(BYTES_IN_HASHES, 0))
     assert len(model.calls[-1].messages) > 400
-    # Were each turn to store its history again, the second hundred would take three times as much,
-    # and all of them over 6 MB. The store's snapshots come at uneven times, which needs some slack.
-    assert sizes[2] - sizes[1] < 2 * sizes[1]
-    assert sizes[2] < 3_000_000
+    added = [after - before for before, after in pairwise(sizes)]
+    print("The turns that added most:", sorted((n, turn) for turn, n in enumerate(added))[-8:])
+    # The store writes a snapshot each time that the changes have outgrown the last. Totals depend
+    # on where those few fall, so compare typical turns. One that stored its history again would
+    # add seven times as much in the last quarter as in the first.
+    for turns in (added, added[::10]):
+        quarter = len(turns) // 4
+        assert median(turns[-quarter:]) < 1.5 * median(turns[:quarter])
+    assert sizes[-1] < 3 * (180 * median(added) + 20 * median(added[::10]))
 
 
 def test_a_pause_and_a_running_turn_both_survive_a_kill(pair, model, tmp_path):
@@ -209,3 +224,13 @@ def test_a_handoff_a_plan_review_and_sub_workflows_go_on_after_a_kill(pair, mode
     # The user's turn may be taken again, by a plain message too.
     assert text(two.go_on(handed, "Friday")) == "Delivery confirmed."
     assert "Tuesday" not in json.dumps(model.calls[1].body)
+
+
+@only("agent_framework")
+def test_a_replica_that_never_wrote_a_sessions_model_reads_it(pair, model):
+    one, two = pair
+    first = one.create("diarist", "Monday")
+    one.server.kill()
+    for day in ("Tuesday", "Friday"):
+        assert text(two.go_on(first, day)).endswith(day)
+        assert "So far: ['Monday']" in json.dumps(model.calls[-1].body)

@@ -11,11 +11,14 @@ import agent_framework as af
 
 from ...requests import Approval
 from ..adapter import UNNAMED, Adapter, Leg, Outcome, Outline
-from . import calls, functional, instances, nodes, values
+from ..declared import classes_of, plain_classes_of
+from ..storage import of_plain_class
+from . import calls, functional, instances, nodes, sessions, values
 from .speech import result_of
 
 calls.install()
 functional.install()
+instances.install()
 nodes.install()
 
 _EXECUTOR_STATES = "_executor_state"
@@ -27,12 +30,18 @@ def adapt(
 ) -> Adapter | None:
     if isinstance(target, af.FunctionalWorkflowDefinition | af.FunctionalWorkflow):
         return functional.FunctionalAdapter(target, output)
+    if isinstance(target, af.FunctionalWorkflowAgent):
+        return _named_as(target, functional.FunctionalAdapter(target._workflow, output))
     if (workflow := _workflow_of(target)) is not None:
         adapter = WorkflowAdapter(workflow, build and (lambda: _workflow_of(build())), output)
-        if isinstance(target, af.WorkflowAgent) and target.name != workflow.name:
-            adapter.name, adapter.description = target.name, target.description
-        return adapter
+        is_renamed = isinstance(target, af.WorkflowAgent) and target.name != workflow.name
+        return _named_as(target, adapter) if is_renamed else adapter
     return AgentAdapter(target, build, output) if isinstance(target, af.SupportsAgentRun) else None
+
+
+def _named_as(agent: Any, adapter: Adapter) -> Adapter:
+    adapter.name, adapter.description = agent.name, agent.description
+    return adapter
 
 
 def _workflow_of(target: Any) -> Any:
@@ -50,21 +59,26 @@ class WorkflowAdapter(Adapter):
         self, specimen: Any, build: Callable[[], Any] | None, output: Callable[[Any], Any] | None
     ) -> None:
         super().__init__(output)
-        self._specimen, self._make = specimen, instances.maker(specimen, build)
-        executors = [executor for _, executor, _ in instances.walk(specimen)]
+        self._make = instances.maker(specimen, build)
+        self._originals = {path: executor for path, executor, _ in instances.walk(specimen)}
+        executors = list(self._originals.values())
         agents = [e.agent for e in executors if isinstance(e, af.AgentExecutor)]
         self._has_agents = bool(agents)
         self.name = None if _DEFAULT_NAMES.fullmatch(specimen.name) else specimen.name
         self.description = specimen.description
         self.outline = _outline("", specimen)
         self.shape = repr(self.outline)
-        self.forms, self.classes = values.forms(), list(values.classes())
         self.code = [*_code_of(executors), *_code_of_agents(agents)]
+        self.forms, self.classes = values.forms(), list(values.classes())
+        taken = {form.cls.__name__ for form in self.forms}
+        sent = plain_classes_of(self.code, _message_types(executors))
+        self.forms += [of_plain_class(cls) for cls in sent if cls.__name__ not in taken]
+        sessions.register_models(classes_of(self.code) if agents else ())
         self.tool_names = frozenset(tool.name for tool in _tools_of(agents))
 
     async def run(self, leg: Leg) -> Outcome:
         attempt, workflow = leg.attempt, self._make()
-        instances.prepare(workflow, self._specimen, attempt.storage)
+        instances.prepare(workflow, self._originals, attempt.storage)
         # There is no taking one message out of what the agents remember: they begin again.
         checkpoint = None if leg.rewritten and self._has_agents else leg.state
         pending = checkpoint.pending_request_info_events if checkpoint else {}
@@ -89,7 +103,8 @@ class WorkflowAdapter(Adapter):
             takes = _input_types(workflow)
             await workflow.run(values.to_input(leg, takes, self._has_agents), tools=tools or None)
         checkpoint = await workflow._runner.build_checkpoint()
-        asked = [values.to_asked(e) for e in checkpoint.pending_request_info_events.values()]
+        requests = checkpoint.pending_request_info_events.values()
+        asked = [values.to_asked(event, executors.all) for event in requests]
         return Outcome(
             checkpoint, asked, result_of(leg, executors.results, self.output, bool(asked))
         )
@@ -159,15 +174,25 @@ def _outline(name: str, workflow: Any) -> Outline:
 
 
 def _code_of(executors: list[Any]) -> Iterator[Any]:
+    yield from _message_types(executors)
     for executor in executors:
         yield from (type(executor), getattr(executor, "_original_func", None))
-        yield from (*executor.input_types, *executor.output_types, *executor.workflow_output_types)
+        yield from executor.workflow_output_types
         yield from getattr(executor, "_response_handlers", ())
+
+
+def _message_types(executors: list[Any]) -> Iterator[Any]:
+    for executor in executors:
+        yield from (*executor.input_types, *executor.output_types)
 
 
 def _code_of_agents(agents: list[Any]) -> Iterator[Any]:
     yield from (tool.func for tool in _tools_of(agents))
-    yield from (getattr(agent, "default_options", {}).get("response_format") for agent in agents)
+    for agent in agents:
+        yield from (type(agent), getattr(agent, "default_options", {}).get("response_format"))
+        for extension in ("context_providers", "middleware"):
+            for each in getattr(agent, extension, None) or ():
+                yield from (each, type(each))
 
 
 def _tools_of(agents: list[Any]) -> Iterator[Any]:

@@ -16,8 +16,9 @@ import agent_framework as af
 
 from rejoinder.engine import ToolCall
 
-from ..attempt import ModelCall, digest, here
+from ..attempt import ModelCall, Place, digest, here
 from ..storage import as_json
+from .sessions import tool_state
 from .values import to_usage
 
 Next = Callable[[], Awaitable[None]]
@@ -26,7 +27,7 @@ SIGNALS = (af.MiddlewareException, af.UserInputRequiredException)
 
 refusals: ContextVar[Mapping[str, str]] = ContextVar("rejoinder.refusals")
 """By call id, why a call was not approved. The framework has no way to tell the model that."""
-before_tool: ContextVar[Callable[[], None]] = ContextVar("rejoinder.before_tool")
+end_message: ContextVar[Callable[[], None]] = ContextVar("rejoinder.end_message")
 """Ends what the running node has said so far."""
 
 
@@ -43,10 +44,17 @@ def install() -> None:
     layer.get_response = get_response
 
 
+def _end_message(place: Place) -> None:
+    if not place.in_tool and (end := end_message.get(None)):
+        end()
+
+
 class _SavedReplies(af.ChatMiddleware):
     async def process(self, context: Any, call_next: Next) -> None:
         if (place := here()) is None:
             return await call_next()
+        if place.last_reply is not None:  # An agent speaks twice in a row.
+            _end_message(place)
         if reasons := refusals.get(None):
             _give_reasons(context.messages, reasons)
         # One node may call several agents at once. Instructions may tell the time, so they do
@@ -114,17 +122,27 @@ class _SavedTools(af.FunctionMiddleware):
     async def process(self, context: Any, call_next: Next) -> None:
         if (place := here()) is None:
             return await call_next()
-        if not place.in_tool:
-            before_tool.get(lambda: None)()
+        _end_message(place)
         arguments = json.dumps(as_json(context.arguments), ensure_ascii=False)
         run = place.tool_call(
             ToolCall(context.metadata["call_id"], context.function.name, arguments)
         )
+        storage = run.attempt.storage
         if run.done:
-            failure, context.result = run.result
+            failure, context.result, changed = run.result
+            for key, value in changed.items():
+                context.session.state[key] = storage.thaw(value)
             if failure is not None:
                 raise af.exceptions.ToolException(failure)
             return None
+        before = tool_state(context.session, storage)
+
+        async def finish(failure: str | None, result: Any, output: str) -> None:
+            after = tool_state(context.session, storage)
+            changed = {key: value for key, value in after.items() if value != before.get(key)}
+            run.finish([failure, result, changed], output)
+            await run.attempt.commit()
+
         try:
             with run.running():
                 await call_next()
@@ -132,9 +150,7 @@ class _SavedTools(af.FunctionMiddleware):
             raise
         except Exception as error:
             # The model is told, and goes on from there. So this too is a finished call.
-            run.finish([str(error), None], f"Error: {type(error).__name__}")
-            await run.attempt.commit()
+            await finish(str(error), None, f"Error: {type(error).__name__}")
             raise
         output = af.Content.from_function_result("", result=context.result).result
-        run.finish([None, context.result], output)
-        await run.attempt.commit()
+        await finish(None, context.result, output)

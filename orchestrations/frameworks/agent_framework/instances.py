@@ -7,20 +7,35 @@ one. A function that builds the workflow gives a new one. A workflow that was bu
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial, wraps
 from typing import Any
 
 import agent_framework as af
 
+from ..attempt import here
 from ..declared import is_storable_class
 from ..storage import ATOMS, Storage
+from . import sessions
 
 Path = tuple[str, ...]
 
-_WORKFLOW_MODULES = ("agent_framework._workflows.", "agent_framework_orchestrations.")
+WORKFLOW_MODULES = ("agent_framework._workflows.", "agent_framework_orchestrations.")
 _MISSING = object()
 _FRAMEWORK_ATTRIBUTES = frozenset(vars(af.FunctionExecutor(lambda message: None, input=str)))
+
+
+def install() -> None:
+    """A workflow that serves as a tool is copied for each call, as all users share its tool."""
+    original = af.WorkflowAgent.run
+
+    @wraps(original)
+    def run(self: Any, *arguments: Any, **named: Any) -> Any:
+        if (place := here()) is not None and place.in_tool:
+            self = copy.deepcopy(self, _shared_by_copies(self))
+        return original(self, *arguments, **named)
+
+    af.WorkflowAgent.run = run
 
 
 def walk(workflow: Any, above: Path = ()) -> Iterator[tuple[Path, Any, Any]]:
@@ -85,18 +100,19 @@ def _belongs_to_a_run(item: Any) -> bool:
     cls = type(item)
     if isinstance(item, af.BaseAgent | af.AgentSession | af.Message | af.Content):
         return True
-    is_part = any(base.__module__.startswith(_WORKFLOW_MODULES) for base in cls.__mro__)
+    is_part = any(base.__module__.startswith(WORKFLOW_MODULES) for base in cls.__mro__)
     return is_part or (is_storable_class(cls) and not hasattr(cls, "__members__"))
 
 
-def prepare(workflow: Any, specimen: Any, storage: Storage) -> None:
-    """Make a new workflow ready to be hosted."""
-    originals = {path: executor for path, executor, _ in walk(specimen)}
-    for path, executor, owner in walk(workflow):
+def prepare(workflow: Any, originals: Mapping[Path, Any], storage: Storage) -> None:
+    """Make a new workflow ready to be hosted. `originals` are executors as they were built."""
+    parts = list(walk(workflow))
+    sessions.keep_shared(executor for _, executor, _ in parts)
+    for path, executor, owner in parts:
         owner._runner.context._checkpoint_storage = None  # Its own storage may be a pickle.
         if type(executor).on_checkpoint_save is af.Executor.on_checkpoint_save:
             executor.on_checkpoint_save = partial(_changed, executor, originals[path], storage)
-            executor.on_checkpoint_restore = partial(_put_back, executor)
+            executor.on_checkpoint_restore = partial(_put_back, executor, {})
 
 
 async def _changed(executor: Any, original: Any, storage: Storage) -> dict[str, Any]:
@@ -115,5 +131,16 @@ async def _changed(executor: Any, original: Any, storage: Storage) -> dict[str, 
     }
 
 
-async def _put_back(executor: Any, state: dict[str, Any]) -> None:
-    vars(executor).update(state)
+async def _put_back(executor: Any, replaced: dict[str, Any], state: dict[str, Any]) -> None:
+    """After a crash one state follows another. What the later one lacks is again as it was built.
+
+    `replaced` holds those first values, for the attributes that a state has overwritten.
+    """
+    attributes = vars(executor)
+    for name in state.keys() - replaced.keys():
+        replaced[name] = attributes.get(name, _MISSING)
+    for name, value in (replaced | state).items():
+        if value is _MISSING:
+            attributes.pop(name, None)
+        else:
+            attributes[name] = value

@@ -56,6 +56,7 @@ class Nodes:
     def __init__(self, attempt: Attempt, workflow: Any) -> None:
         self._attempt = attempt
         self._executors = {path: (executor, owner) for path, executor, owner in walk(workflow)}
+        self.all = [executor for executor, _ in self._executors.values()]
         self.paths = {id(executor): path for path, (executor, _) in self._executors.items()}
         self.results: list[Any] = []
         """What the workflow yielded that is not text, in order."""
@@ -106,7 +107,7 @@ class Nodes:
             watched = _WatchedContext(context, speaker, streams=streams)
             written = _WatchedState(state)
             if speaker is not None:
-                calls.before_tool.set(speaker.pause)
+                calls.end_message.set(speaker.pause)
             await run(message, sources, written, watched)
             record = await self._record(key, path, watched, written)
         self._records[key] = record
@@ -161,8 +162,8 @@ class Nodes:
 
 def _may_stream(executor: Any) -> bool:
     """Middleware that checks or replaces a whole reply must see it before the client does."""
-    agent = getattr(executor, "agent", None)
-    own = getattr(agent, "middleware", None) or ()
+    if not (own := getattr(getattr(executor, "agent", None), "middleware", None)):
+        return True
     kinds = af._middleware.categorize_middleware(own)
     return not (kinds["agent"] or kinds["chat"])
 

@@ -25,11 +25,11 @@ from rejoinder.engine import (
     Usage,
 )
 
-from ...agent.views import prompting
 from ...requests import ClientTool, HandoffUserInput, OutputReview, PlanReview, ToolApproval
 from ..adapter import Asked, Custom, Leg, parse_input
 from ..declared import is_storable_class
 from ..storage import Form, as_json, by_attributes
+from .instances import WORKFLOW_MODULES
 
 # The provider's own objects, which the framework too leaves out whenever it copies a message.
 _RAW = ("raw_representation", "_operation_state")
@@ -52,9 +52,8 @@ def forms() -> list[Form]:
 
 def classes() -> Iterator[type]:
     """The dataclasses and enums that the framework's workflows pass around."""
-    modules = ("agent_framework._workflows.", "agent_framework_orchestrations.")
     for name, module in list(sys.modules.items()):
-        if name.startswith(modules):
+        if name.startswith(WORKFLOW_MODULES):
             defined = (cls for cls in vars(module).values() if is_storable_class(cls))
             yield from (cls for cls in defined if cls.__module__ == name)
 
@@ -108,8 +107,8 @@ def to_usage(details: Any) -> Usage | None:
     return Usage(*(details.get(name) or 0 for name in names)) if details else None
 
 
-def to_asked(event: Any) -> Asked:
-    """What to ask for a pending `request_info`."""
+def to_asked(event: Any, executors: Iterable[Any] = ()) -> Asked:
+    """What to ask for a pending `request_info` of one of these executors."""
     id, data, patterns = event.request_id, event.data, orchestrations()
     if isinstance(data, af.Content):
         return _about_a_call(id, data)
@@ -117,7 +116,7 @@ def to_asked(event: Any) -> Asked:
         prompt = data.agent_response.text or "Go on."
         return Asked(id, HandoffUserInput(agent=event.source_executor_id, prompt=prompt))
     if patterns and isinstance(data, patterns.MagenticPlanReviewRequest):
-        return Asked(id, PlanReview(facts="", plan=data.plan.text, stalled=data.is_stalled))
+        return Asked(id, _plan_review(data, executors))
     if patterns and event.response_type is patterns.AgentRequestInfoResponse:
         return Asked(id, OutputReview(agent=data.executor_id, draft=data.agent_response.text))
     answer_type = _MESSAGE_TYPES.get(event.response_type, event.response_type)
@@ -129,6 +128,17 @@ def to_asked(event: Any) -> Asked:
 
 
 _MESSAGE_TYPES = {af.Message: Message, list[af.Message]: list[Message]}
+
+
+def _plan_review(request: Any, executors: Iterable[Any]) -> PlanReview:
+    """The request has task, team, facts and plan in one text. A standard manager has the parts."""
+    whole = request.plan.text
+    for executor in executors:
+        ledger = getattr(getattr(executor, "_manager", None), "task_ledger", None)
+        if hasattr(ledger, "facts") and ledger.plan.text in whole:
+            facts, plan = ledger.facts.text, ledger.plan.text
+            return PlanReview(facts=facts, plan=plan, stalled=request.is_stalled)
+    return PlanReview(facts="", plan=whole, stalled=request.is_stalled)
 
 
 def _about_a_call(id: str, content: Any) -> Asked:
@@ -168,7 +178,7 @@ def to_input(leg: Leg, annotations: Iterable[Any], with_tools: bool) -> Any:
         return leg.value[0]
     takes = [member for each in annotations for member in _members(each)]
     if any(map(_is_list_of_messages, takes)):
-        return to_messages(prompting(list(leg.messages)), with_tools=with_tools)
+        return to_messages(leg.prompt, with_tools=with_tools)
     if af.Message in takes:
         parts = [part for message in to_messages(leg.input) for part in message.contents]
         return af.Message("user", parts)

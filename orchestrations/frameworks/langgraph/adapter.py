@@ -16,8 +16,9 @@ from langgraph.types import Command
 
 from ...schemas import as_text
 from ...tools.toolbox import Transfer
-from ..adapter import Adapter, Asked, Custom, Leg, Outcome
+from ..adapter import Adapter, Asked, Custom, Leg, Outcome, by_default
 from ..attempt import here
+from ..declared import classes_of
 from ..storage import as_json
 from . import hooks, inputs, structure, values, watcher
 from .saver import ROOT, Saver, Writes, held_by, pending
@@ -45,11 +46,9 @@ class GraphAdapter(Adapter):
         name = graph.name if hasattr(graph, "builder") else next(iter(graph.nodes))  # an entrypoint
         self.name = None if name == "LangGraph" else name
         self.outline = structure.outline("", graph)
-        self.forms, self.classes, self.code = (
-            values.FORMS,
-            values.CLASSES,
-            list(structure.code_of(graph)),
-        )
+        self.forms, self.classes = values.FORMS, values.CLASSES
+        self.code = list(structure.code_of(graph))
+        self._user_classes = classes_of(self.code)
 
     async def run(self, leg: Leg) -> Outcome:
         state = leg.state or {"thread": str(uuid.uuid4()), "spaces": {}}
@@ -57,10 +56,10 @@ class GraphAdapter(Adapter):
         if leg.answers.get(_BREAKPOINT) is False:
             return Outcome(state, result=f"Stopped before {' and '.join(await run.next_nodes())}.")
         try:
-            final = await run.play(lambda: inputs.input_of(self._graph, leg))
+            final = await run.play()
         except ParentCommand as command:  # LangGraph's own way to hand off to another agent.
             return Outcome(None, result=Transfer(str(command.args[0].goto)))
-        if asked := await run.asked():
+        if asked := await run.asked(self._user_classes):
             return Outcome(state, asked)
         return Outcome(state, result=self._result(leg, final))
 
@@ -84,6 +83,7 @@ class _Run:
     def __init__(self, graph: Any, leg: Leg, state: dict[str, Any], telling: Telling) -> None:
         self._leg, attempt, spaces = leg, leg.attempt, state["spaces"]
         self._watcher = watcher.Watcher(attempt, telling)
+        self._is_chat = telling is not Telling.IN_NOTES
         began_at = _root_id(spaces)
         self._answered = pending(spaces) if leg.answers else []
         self._saver = Saver(attempt, spaces, self._say_new_messages)
@@ -93,7 +93,7 @@ class _Run:
         given = {"thread_id": state["thread"], "user_id": attempt.ctx.caller.user}
         self._config = {"configurable": given, "callbacks": [self._watcher]}
 
-    async def play(self, new_input: Callable[[], Any]) -> Any:
+    async def play(self) -> Any:
         """Run until the graph pauses or ends, and return its output."""
         attempt, final = self._leg.attempt, None
         if self._has_moved and await self._is_at_breakpoint():
@@ -101,11 +101,9 @@ class _Run:
         watcher.running.set(self._watcher)
         context = attempt.ctx.deps
         stream = self._graph.astream(
-            self._resume() if self._leg.answers or self._has_moved else new_input(),
+            self._resume() if self._leg.answers or self._has_moved else self._input(),
             self._config,
-            context=inputs.default_context(self._graph.context_schema)
-            if context is None
-            else context,
+            context=by_default(self._graph.context_schema) if context is None else context,
             # Asking for messages is what makes models stream. The watcher hears them first.
             stream_mode=["values", "custom", "messages"],
             subgraphs=True,
@@ -118,6 +116,11 @@ class _Run:
                 elif mode == "values" and not namespace:
                     final = data
         return final
+
+    def _input(self) -> Any:
+        root = self._saver.spaces.get(ROOT)
+        earlier = (root and held_by(root, _MESSAGES)[0]) or []
+        return inputs.input_of(self._graph, self._leg, earlier if self._is_chat else None)
 
     def _resume(self) -> Any:
         """The answers that no earlier attempt used. A used one would answer the next too."""
@@ -139,9 +142,9 @@ class _Run:
     async def next_nodes(self) -> tuple[str, ...]:
         return tuple((await self._graph.aget_state(self._config)).next)
 
-    async def asked(self) -> list[Asked]:
+    async def asked(self, classes: list[type]) -> list[Asked]:
         if interrupts := pending(self._saver.spaces):
-            return [asked for _, interrupt in interrupts for asked in values.to_asked(interrupt)]
+            return [asked for _, each in interrupts for asked in values.to_asked(each, classes)]
         if nodes := await self.next_nodes():
             fields = {"prompt": f"Go on to {' and '.join(nodes)}?", "next": list(nodes)}
             return [Asked(_BREAKPOINT, Custom(_BREAKPOINT, fields), bool)]
@@ -158,7 +161,7 @@ class _Run:
 
 
 def _telling(graph: Any) -> Telling:
-    if _MESSAGES not in graph.channels:
+    if not structure.is_chat(graph):
         return Telling.IN_NOTES
     return Telling.AT_THE_END if structure.may_rewrite_replies(graph) else Telling.LIVE
 

@@ -5,32 +5,39 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import json
+from collections.abc import Iterable
 from typing import Any, get_args, get_type_hints
 
 from langchain_core.messages import RemoveMessage
+from langgraph.channels import LastValue
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from rejoinder.engine import PublicError, clip
 
-from ...agent.views import prompting
 from ..adapter import Leg, parse_input
 from ..declared import is_storable_class
 from .structure import function_of
 from .values import to_messages
 
 
-def input_of(graph: Any, leg: Leg) -> Any:
+def input_of(graph: Any, leg: Leg, earlier: Iterable[Any] | None) -> Any:
+    """`earlier` are the messages that the graph's state holds, or None if it is no chat."""
     if leg.value is not None:
         return leg.value[0]
     if not hasattr(graph, "builder"):
         return _for_entrypoint(graph, leg)
     schema = graph.builder.input_schema
     fields = _fields(schema)
-    if "messages" in fields:
-        stale = [RemoveMessage(REMOVE_ALL_MESSAGES)] if leg.rewritten else []
-        return {"messages": [*stale, *to_messages(prompting(list(leg.messages)))]}
+    if "messages" in fields and earlier is not None:
+        if isinstance(graph.channels["messages"], LastValue):  # The input replaces what it holds.
+            first = [] if leg.rewritten else earlier
+        else:
+            first = [RemoveMessage(REMOVE_ALL_MESSAGES)] if leg.rewritten else []
+        return {"messages": [*first, *to_messages(leg.prompt)]}
     if leg.text.lstrip().startswith("{"):
         return _from_json(leg.text, fields)
+    if "messages" in fields:
+        return {"messages": [leg.text]}
     texts = [name for name, hint in fields.items() if hint is str]
     for candidates in (texts, [name for name in texts if _is_required(schema, name)]):
         if len(candidates) == 1:
@@ -73,11 +80,3 @@ def _for_entrypoint(graph: Any, leg: Leg) -> Any:
     if first == "messages" or "Message" in str(hint):
         return list(to_messages(leg.messages))
     return leg.text if hint in (str, Any) else parse_input(leg.text, hint)
-
-
-def default_context(schema: Any) -> Any:
-    """With no `deps`, a context whose fields all have defaults is made with those."""
-    try:
-        return schema and schema()
-    except (TypeError, ValueError):
-        return None

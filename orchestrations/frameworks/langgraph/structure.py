@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, get_type_hints
 
 from langgraph.graph import START
 from langgraph.pregel import Pregel
@@ -68,6 +68,14 @@ def _edges(builder: Any) -> Iterator[tuple[str, str, str]]:
 
 def _has_subgraph(node: Any) -> bool:
     return bool(node.subgraphs) and isinstance(node.subgraphs[0], Pregel)
+
+
+def is_chat(graph: Any) -> bool:
+    """Whether its state has "messages", and they are more than a list of texts."""
+    channel = graph.channels.get("messages")
+    if channel is None or not hasattr(graph, "builder"):
+        return channel is not None
+    return get_type_hints(graph.builder.state_schema).get("messages") != list[str]
 
 
 def may_rewrite_replies(graph: Any) -> bool:

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core import messages as lc
 from langchain_core.documents import Document
 from langchain_core.messages.base import TextAccessor
 from langgraph import types
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
+from pydantic import TypeAdapter
 
 from rejoinder.engine import Declined, File, Image, Message, Part, Text, ToolCall, ToolResult, Usage
 
 from ...requests import Approval, ToolApproval
-from ..adapter import Asked, Custom
+from ..adapter import Asked, Custom, named_arguments
 from ..storage import Form, as_json
 
 CLASSES = (types.Command, types.Interrupt, types.Overwrite, types.TimeoutPolicy, _DeltaSnapshot)
+
+_JSON_TYPES = {
+    **{"boolean": bool, "integer": int, "number": float, "string": str},
+    **{"array": list[Any], "object": dict[str, Any]},
+}
 
 _MODELS = (
     *(lc.HumanMessage, lc.AIMessage, lc.AIMessageChunk, lc.SystemMessage, lc.ToolMessage),
@@ -79,12 +84,7 @@ def _block(part: Part) -> dict[str, Any]:
 
 
 def _call(call: ToolCall) -> dict[str, Any]:
-    try:
-        arguments = json.loads(call.arguments)
-    except ValueError:
-        arguments = call.arguments
-    named = arguments if isinstance(arguments, dict) else {"input": arguments}
-    return {"id": call.id, "name": call.name, "args": named}
+    return {"id": call.id, "name": call.name, "args": named_arguments(call.arguments)}
 
 
 def to_usage(message: Any) -> Usage | None:
@@ -95,11 +95,12 @@ def to_usage(message: Any) -> Usage | None:
     return Usage(usage["input_tokens"], usage["output_tokens"], *(n or 0 for n in details))
 
 
-def to_asked(interrupt: Any) -> list[Asked]:
+def to_asked(interrupt: Any, classes: Iterable[type]) -> list[Asked]:
     """What to ask for an interrupt. LangChain's approval middleware may put several in one."""
     id, value = interrupt.id, interrupt.value
     if (actions := _actions(value)) is None:
-        return [Asked(id, Custom("interrupt", {"value": as_json(value)}))]
+        answer_type = _type_of(interrupt.response_schema or {}, classes)
+        return [Asked(id, Custom("interrupt", {"value": as_json(value)}), answer_type)]
     return [
         Asked(
             f"{id} {n}",
@@ -108,6 +109,19 @@ def to_asked(interrupt: Any) -> list[Asked]:
         )
         for n, action in enumerate(actions)
     ]
+
+
+def _type_of(schema: dict[str, Any], classes: Iterable[type]) -> Any:
+    """The type behind an interrupt's `response_schema`, of which LangGraph keeps only the JSON.
+
+    An answer that does not fit is then refused, and does not spend the request and fail the node.
+    """
+    for cls in classes:
+        if cls.__name__ == schema.get("title") and TypeAdapter(cls).json_schema() == schema:
+            return cls
+    if choices := schema.get("enum"):
+        return Literal[tuple(choices)]
+    return _JSON_TYPES.get(str(schema.get("type")))
 
 
 def to_resume(interrupt: Any, answers: Mapping[str, Any]) -> Any:

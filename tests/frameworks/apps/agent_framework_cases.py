@@ -5,6 +5,7 @@ from typing import Never
 
 from agent_framework import (
     Agent,
+    ContextProvider,
     Executor,
     WorkflowBuilder,
     WorkflowContext,
@@ -15,6 +16,7 @@ from agent_framework import (
 )
 from agent_framework.openai import OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder, MagenticBuilder
+from pydantic import BaseModel
 
 from tests.frameworks.apps.effects import mark, wait
 
@@ -123,3 +125,18 @@ def pipeline():
     child = child.add_fan_in_edges([quick, slow], count).build()
     rest = WorkflowExecutor(child, "rest", allow_direct_output=True)
     return WorkflowBuilder(name="pipeline", start_executor=first).add_edge(first, rest).build()
+
+
+class Diary(BaseModel):
+    entries: list[str] = []
+
+
+class KeepsDiary(ContextProvider):
+    async def before_run(self, *, agent, session, context, state) -> None:
+        diary = state.setdefault("diary", Diary())
+        context.extend_instructions(self.source_id, f"So far: {diary.entries}")
+        diary.entries.append(context.input_messages[-1].text)
+
+
+def diarist():
+    return agent("diarist", context_providers=[KeepsDiary("diary")])

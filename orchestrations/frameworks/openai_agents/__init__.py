@@ -1,0 +1,5 @@
+"""The OpenAI Agents SDK."""
+
+from .adapter import adapt
+
+__all__ = ["adapt"]
