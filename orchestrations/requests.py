@@ -35,6 +35,19 @@ class Approval(BaseModel):
         return {"approved": approved}
 
 
+def denial(outcome: Approval | Exception) -> str | None:
+    """What the model is told of a call that was denied, timed out or withdrawn. None for a yes."""
+    if isinstance(outcome, Approval):
+        if outcome.approved:
+            return None
+        reason = outcome.reason or "no reason was given."
+    elif isinstance(outcome, TimeoutError):
+        reason = "nobody approved it in time."
+    else:
+        reason = "the request for approval was withdrawn."
+    return f"Declined, so the tool did not run: {reason}"
+
+
 class EditableApproval(Approval):
     """Yes or no. A yes may bring the arguments to run with, which replace all that were shown."""
 
@@ -68,6 +81,11 @@ class Review(BaseModel):
         if not isinstance(answer, str | int | float) or not str(answer).strip():
             raise ValueError("answer yes to approve, or say what to change")
         return {"feedback": str(answer)}
+
+
+def objection_of(review: Review) -> str | None:
+    """What the author is told of a review. None if it approves."""
+    return None if review.approved else review.feedback or "That was not approved. Try another way."
 
 
 def _yes_no(answer: Any) -> bool | None:

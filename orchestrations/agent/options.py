@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,8 @@ def with_options(prompt: Prompt, options: Mapping[str, Any], *, trusted: bool) -
     allowed = _SAMPLING + _STEERING if trusted else _SAMPLING
     asked = {k: v for k, v in options.items() if v is not None and k in allowed}
     instructions = join(prompt.instructions, asked.pop("instructions", ""))
-    tools = [*prompt.tools, *(_declared(prompt, tool) for tool in asked.pop("tools", ()))]
+    own = [tool.name for tool in prompt.tools]
+    tools = [*prompt.tools, *(declared_tool(tool, own) for tool in asked.pop("tools", ()))]
     settings = {**prompt.settings, **asked}
     if "max_output_tokens" in prompt.settings:  # The agent's own limit is a ceiling.
         limits = settings["max_output_tokens"], prompt.settings["max_output_tokens"]
@@ -70,9 +71,8 @@ def with_format(prompt: Prompt, schema: Mapping[str, Any]) -> Prompt:
     return replace(prompt, instructions=instructions, settings={**prompt.settings, "text": text})
 
 
-def _declared(prompt: Prompt, tool: Mapping[str, Any]) -> ToolSpec:
-    name = tool["name"]
-    if any(own.name == name for own in prompt.tools):
+def declared_tool(tool: Mapping[str, Any], own_names: Collection[str]) -> ToolSpec:
+    if (name := tool["name"]) in own_names:
         raise PublicError(f"The agent has a tool named {clip(name)} already; rename yours.")
     parameters = tool.get("parameters") or {"type": "object", "properties": {}}
     return Declared(name, tool.get("description") or "", parameters, bool(tool.get("strict")))

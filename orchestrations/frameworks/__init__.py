@@ -2,6 +2,7 @@
 
     host        recognises an object, and picks its adapter
     loop        the workflow: run a leg, ask what it asks, run the next
+    legs        running one leg as a long step
     asking      putting a leg's requests to people
     adapter     what the loop and an adapter say to each other
     attempt     one attempt at a leg: what it has finished, and what it says

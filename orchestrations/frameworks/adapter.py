@@ -44,6 +44,8 @@ class Asked:
     """Where the request does not say."""
     call_id: str | None = None
     """The model's tool call that it is about, if it is about one."""
+    group: str = ""
+    """The framework goes on when all the requests of a group are answered, while others wait."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Leg:
     tools: Sequence[ToolSpec]
     """Tools to offer the model. A call of one is asked as a `ClientTool`."""
     answers: Mapping[str, Any] = field(default_factory=dict)
-    """By `Asked.id`, one for each request of the last leg. With none, the leg begins a turn."""
+    """By `Asked.id`, for whole groups of requests. With none, the leg begins a turn."""
     messages: Sequence[Message] = ()
     """What has been said that the state does not hold, ending with the turn's input."""
     input: Sequence[Message] = ()

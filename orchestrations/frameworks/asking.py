@@ -19,7 +19,7 @@ from rejoinder.engine import (
     Workflow,
 )
 
-from ..requests import Approval, ClientTool, HandoffUserInput, Reviewer, ToolApproval
+from ..requests import Approval, ClientTool, HandoffUserInput, Reviewer, ToolApproval, denial
 from ..tools.toolbox import Transfer
 from .adapter import Asked, Custom
 from .storage import Storage
@@ -77,17 +77,14 @@ class Asker:
 
     async def _approve(self, asked: Asked, request: ToolApproval) -> Approval:
         """The answer. If it is no, its reason is the sentence for the model to read."""
+        outcome: Approval | Exception
         try:
-            answer = await self._reviewer.ask(self._ctx, request)
-            if answer.approved:
-                return answer
-            reason = answer.reason or "no reason was given."
-        except TimeoutError:
-            reason = "nobody approved it in time."
-        except RequestWithdrawn:
-            reason = "the request for approval was withdrawn."
-        told = await self._settle(asked, f"Declined, so the tool did not run: {reason}")
-        return Approval(approved=False, reason=told)
+            outcome = await self._reviewer.ask(self._ctx, request)
+        except (TimeoutError, RequestWithdrawn) as error:
+            outcome = error
+        if (told := denial(outcome)) is None:
+            return Approval(approved=True)
+        return Approval(approved=False, reason=await self._settle(asked, told))
 
     async def _announce(self, asked: Asked) -> None:
         """Put a call that waits in the transcript, so that other turns see it waiting."""

@@ -227,6 +227,10 @@ class Place:
         self.last_reply = self.next_key("model", *label)
         return ModelCall(self, self.last_reply)
 
+    def agent_call(self, agent: str, task: object) -> ModelCall:
+        """A model call of a run of an agent. One tool may run the same agent on several tasks."""
+        return self.model_call(agent, str(task) if self.in_tool else "")
+
     def tool_call(self, call: ToolCall, *, by_model: bool = True) -> ToolRun:
         self.last_reply = None
         return ToolRun(self, self.next_key("tool", call.name, call.id), call, by_model)

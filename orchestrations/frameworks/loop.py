@@ -13,8 +13,9 @@ only queues it, and the waiting turn runs it when it is done.
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,18 +24,11 @@ from rejoinder.engine import (
     Decline,
     Declined,
     Message,
-    Progress,
-    PublicError,
     Question,
     RequestWithdrawn,
-    Transcript,
     Workflow,
-    clip,
 )
 
-from ..agent.views import View
-from ..models import ToolSpec
-from ..parts import tool_name
 from ..requests import (
     ClientTool,
     HandoffUserInput,
@@ -44,45 +38,15 @@ from ..requests import (
     ToolApproval,
 )
 from ..schemas import as_input, as_text
-from ..scopes import Scope, scope
+from ..tools.handoffs import handoff_tools
 from ..tools.toolbox import Transfer
-from .adapter import Adapter, Asked, Custom, Leg, Outline, node_name
+from .adapter import Adapter, Asked, Custom, Outline, node_name
 from .asking import Asker, kind_of, request_class, request_of
-from .attempt import Attempt
-from .storage import Storage, as_json
+from .legs import Legs, Memory, Setup, Stop
+from .storage import Storage
 
 _MEMORY, _WAITING, _QUEUE = "hosted.memory", "hosted.waiting", "hosted.queue"
-_NO_ARGUMENTS = {"type": "object", "properties": {}}
-_UNHEARD = Message("user", ())
-
-
-@dataclass(frozen=True)
-class Stop:
-    """Where a leg stopped. It is that step's recorded result."""
-
-    state: str
-    """The name under which the framework's state is kept."""
-    asked: list[Asked]
-    result: Any
-    client_tools: list[dict[str, Any]]
-    """Those that the turn was given, which an approver's request does not bring again."""
-    deleted: int
-    """How many messages had been deleted when the state last took in the conversation."""
-
-
-@dataclass(frozen=True)
-class Memory:
-    """What a conversation keeps between turns."""
-
-    stop: Stop
-    heard: int
-    """The state holds the input before this position of the transcript…"""
-    said: int
-    """…and all that the framework itself said and did before this one."""
-
-    def lacks(self, message: Message) -> bool:
-        return message.position >= (self.said if message.origin else self.heard)
-
+_UNDELIVERED = "hosted.undelivered"
 
 _OWN_CLASSES = (
     *(Stop, Memory, Asked, Custom, Transfer),
@@ -103,13 +67,12 @@ class Hosted(Workflow):
         **definition: Any,
     ) -> None:
         self._again = partial(Hosted, adapter, classes, reviewer, read_input, **definition)
-        self.adapter, self.reviewer, self.read_input = adapter, reviewer, read_input
-        self.storage = Storage(adapter.forms, classes)
-        self.peers = {tool_name(f"handoff_to_{peer.name}"): peer for peer in peers}
-        self.tool_names = adapter.tool_names.union(self.peers)
+        handoffs = handoff_tools(definition["name"], peers)
+        self._setup = setup = Setup(adapter, Storage(adapter.forms, classes), read_input, handoffs)
+        self.tool_names = setup.tool_names
 
         async def hosted(ctx: Context, input: list[Message]) -> Any:
-            return await _Turn(self, ctx).play(as_input(input))
+            return await _Turn(ctx, self.name, setup, reviewer).play(as_input(input))
 
         allow = {f"rejoinder.{cls.__name__}": cls for cls in _OWN_CLASSES} | dict(classes)
         super().__init__(hosted, allow=allow, **_picture(adapter.outline), **definition)
@@ -135,11 +98,12 @@ async def _drawn(ctx: Context) -> None:
 class _Turn:
     """One call of a hosted workflow."""
 
-    def __init__(self, host: Hosted, ctx: Context) -> None:
-        self._host, self._ctx = host, ctx
+    def __init__(self, ctx: Context, name: str, setup: Setup, reviewer: Reviewer) -> None:
+        self._ctx = ctx
         self._is_served = "/" not in ctx.address
         """Only then does its state outlive the call, and have other turns to share it with."""
-        self._asker = Asker(ctx, host.name, host.reviewer, host.storage, host.peers)
+        self._asker = Asker(ctx, name, reviewer, setup.storage, setup.peers)
+        self._legs = Legs(ctx, name, setup, self._asker.announced)
 
     async def play(self, given: list[Message]) -> Any:
         ctx = self._ctx
@@ -153,7 +117,7 @@ class _Turn:
         if self._must_wait():
             ctx.state.set(_QUEUE, [*ctx.state.get(_QUEUE, []), given])
             return None
-        if ctx.state.get(_QUEUE):  # Their turn failed. This one hears them as part of the chat.
+        if ctx.state.get(_QUEUE):  # The turn that was to run them failed. This one hears them.
             ctx.state.set(_QUEUE, [])
         heard = start = len(ctx.transcript)
         while True:
@@ -188,7 +152,7 @@ class _Turn:
         return queue[0]
 
     def _remember(self, stop: Stop, heard: int) -> Memory:
-        """Keep the state, unless the chat went on while this turn lay failed. That state stays."""
+        """Keep the framework's state, unless a later turn kept its own before this one resumed."""
         ctx = self._ctx
         memory: Memory | None = ctx.state.get(_MEMORY)
         if memory is None or memory.heard <= heard:
@@ -203,84 +167,72 @@ class _Turn:
 
     async def _converse(self, memory: Memory | None, given: list[Message], heard: int) -> Stop:
         """Run legs until the framework has ended, or waits only for the user's next message."""
-        with scope(self._ctx, given) as here:
-            stop = await self._leg(
-                None if memory is None else memory.stop, partial(self._news, memory, here, heard)
-            )
+        stop = await self._legs.begin(memory, given, heard if self._is_served else None)
         while stop.asked and not _is_users_turn(stop):
             if transfer := await self._asker.transfer(stop.asked):
                 return replace(stop, asked=[], result=transfer)
-            if self._is_served:
-                self._ctx.state.set(_WAITING, sorted(set(map(kind_of, stop.asked))))
-            answers = await self._asker.ask_all(stop.asked)
-            stop = await self._leg(stop, partial(replace, answers=answers))
+            self._note_kinds(stop.asked)
+            if len(groups := _groups(stop.asked)) == 1:
+                answers = await self._asker.ask_all(stop.asked)
+                stop = await self._legs.go_on(answers, answers)
+            else:
+                last = await self._ask_apart(groups, {})
+                assert last is not None
+                stop = last
         return stop
 
-    # Running a leg.
+    def _note_kinds(self, asked: list[Asked], *earlier: str) -> None:
+        """Let later turns know which kinds of request to wait behind."""
+        if self._is_served:
+            self._ctx.state.set(_WAITING, sorted({*map(kind_of, asked), *earlier}))
 
-    async def _leg(self, last: Stop | None, complete: Callable[[Leg], Leg]) -> Stop:
-        """Run the framework from where it `last` stopped. `complete` adds its input or answers."""
-        host, ctx = self._host, self._ctx
-        adapter, storage = host.adapter, host.storage
-        paused = last if last is not None and last.asked and not _is_users_turn(last) else None
+    # Requests of parallel branches, each of which goes on once it has its own answers.
 
-        async def run(progress: Progress, shape: str) -> Stop:
-            attempt = Attempt(ctx, progress, storage, adapter.manner, self._asker.announced)
-            state = None if last is None else storage.thaw(progress.fetch(last.state))
-            declared = self._client_tools(paused.client_tools if paused else [])
-            deleted = paused.deleted if paused else self._count_deleted()
-            with attempt.running():
-                outcome = await adapter.run(complete(Leg(attempt, state, self._specs(declared))))
-                name = attempt.keep(outcome.state)
-                if (result := outcome.result) is not None:
-                    result = as_json(result) if storage.is_foreign(result) else result
-                    attempt.set("result", result)  # If it is refused, that is explained here.
-            asked = [replace(a, answer_type=storage.freeze(a.answer_type)) for a in outcome.asked]
-            return Stop(name, asked, result, declared, deleted)
+    async def _ask_apart(self, groups: list[list[Asked]], answers: dict[str, Any]) -> Stop | None:
+        """Returns the stop that left no earlier request waiting, if it came of one of these."""
+        stops = await self._ctx.gather(*(self._ask_group(group, answers) for group in groups))
+        return next(filter(None, stops), None)
 
-        # With the shape as its argument, a replay under other code is refused before any answer.
-        return await ctx.long_step(run, adapter.shape, name="run")
+    async def _ask_group(self, group: list[Asked], answers: dict[str, Any]) -> Stop | None:
+        """Legs never overlap. Whoever finds no answers undelivered runs legs until none is left.
 
-    def _count_deleted(self) -> int:
-        return sum(not message.content for message in self._ctx.transcript)
+        That list is in `ctx.state`, whose reads are recorded, so a replay picks the same branch.
+        """
+        answers |= await self._asker.ask_all(group)
+        earlier = self._undelivered()
+        self._set_undelivered([*earlier, *(asked.id for asked in group)])
+        if earlier:
+            return None
+        await self._ctx.step(_let_others_in, name="collect")
+        asked: list[Asked] = []
+        while ids := self._undelivered():
+            stop = await self._legs.go_on(ids, answers)
+            self._set_undelivered([id for id in self._undelivered() if id not in ids])
+            asked += stop.asked
+        if len(asked) == len(stop.pending):
+            return replace(stop, asked=asked)
+        self._note_kinds(asked, *self._ctx.state.get(_WAITING, []))
+        return await self._ask_apart(_groups(asked), answers)
 
-    def _news(self, memory: Memory | None, here: Scope, heard: int, leg: Leg) -> Leg:
-        """Complete the leg that begins a turn."""
-        host, transcript = self._host, self._ctx.transcript
-        given = [transcript[m.position] if transcript.has(m) else m for m in here.given]
-        rewritten = memory is not None and memory.stop.deleted < self._count_deleted()
-        known = None if rewritten else memory
+    def _undelivered(self) -> list[str]:
+        """The ids of the answers that have come, and that no finished leg has used."""
+        return list(self._ctx.state.get(_UNDELIVERED, {}).get(self._ctx.address, []))
 
-        def is_news(message: Message) -> bool:
-            is_queued = self._is_served and not message.origin and message.position >= heard
-            is_of_this_leg = message.position >= here.start  # An earlier attempt added it.
-            return not (is_queued or is_of_this_leg) and (known is None or known.lacks(message))
+    def _set_undelivered(self, ids: list[str]) -> None:
+        by_turn = self._ctx.state.get(_UNDELIVERED, {}) | {self._ctx.address: ids}
+        self._ctx.state.set(_UNDELIVERED, {turn: each for turn, each in by_turn.items() if each})
 
-        news = [message if is_news(message) else _UNHEARD for message in transcript]
-        messages = View(Transcript(news), here, host.name).messages()
-        value = None if host.read_input is None else (host.read_input(given),)
-        return replace(leg, messages=messages, input=given, value=value, rewritten=rewritten)
 
-    def _client_tools(self, earlier: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        with scope(self._ctx) as here:
-            # A tool works for the agent that called it, not for the client.
-            given = () if here.in_tool else self._ctx.options.get("tools") or ()
-        for tool in given:
-            if tool["name"] in self._host.tool_names:
-                name = clip(tool["name"])
-                raise PublicError(f"The agent has a tool named {name} already; rename yours.")
-        return list({tool["name"]: dict(tool) for tool in (*earlier, *given)}.values())
+async def _let_others_in() -> None:
+    """A step, during which the answers that came in the same batch join the next leg."""
+    await asyncio.sleep(0)
 
-    def _specs(self, declared: list[dict[str, Any]]) -> list[ToolSpec]:
-        return [
-            ToolSpec(t["name"], t.get("description") or "", t.get("parameters") or _NO_ARGUMENTS)
-            for t in declared
-        ] + [
-            ToolSpec(
-                name, f"Hand the conversation to {p.name}. {p.description}".strip(), _NO_ARGUMENTS
-            )
-            for name, p in self._host.peers.items()
-        ]
+
+def _groups(asked: list[Asked]) -> list[list[Asked]]:
+    groups: dict[str, list[Asked]] = {}
+    for each in asked:
+        groups.setdefault(each.group, []).append(each)
+    return list(groups.values())
 
 
 def _is_users_turn(stop: Stop) -> bool:

@@ -158,7 +158,7 @@ class _Saving(AbstractCapability[Any]):
     voice: Voice | None = None
 
     async def wrap_model_request(self, ctx: Any, *, request_context: Any, handler: Any) -> Any:
-        call = self.place.model_call(getattr(ctx.agent, "name", None) or "")
+        call = self.place.agent_call(getattr(ctx.agent, "name", None) or "", ctx.prompt)
         if call.done:
             return _HISTORY.validate_python(call.result)[0]
         self.voice = voice = Voice(call.attempt, None)

@@ -91,7 +91,7 @@ class Draft:
 
     def cite(self, citation: Citation, within: str = "") -> None:
         """Its positions count from the start of `within`, which is a stretch of the text."""
-        self._citations.append((within, citation))
+        self._citations.append((_checked(within), citation))
         self.count(repr(citation))
 
     def _placed_citations(self, text: str) -> tuple[Citation, ...]:
@@ -104,7 +104,7 @@ class Draft:
         return tuple(dict.fromkeys(placed))
 
     def refuse(self, text: str) -> None:
-        self._refusal.append(text)
+        self._refusal.append(_checked(text))
         self.count(text)
 
     def count(self, text: str) -> None:
@@ -181,6 +181,13 @@ class _Opening:
     def rest(self) -> str:
         """An answer so short that it ended while it could still have become a tag."""
         return "" if self._closing_tag else self._held.strip()
+
+
+def _checked(text: object) -> str:
+    """Raising now, and not when the reply is put together, lets the reader quote the event."""
+    if not isinstance(text, str):
+        raise TypeError("That is not text.")
+    return text
 
 
 def mend(text: str) -> str:

@@ -15,7 +15,8 @@ _TOO_LONG = re.compile(
     r"|(prompt|input|request|conversation|messages?)( \S+){0,3}? too (long|large)|request_too_large"
     r"|(prompt|input)[ _](token count|length|tokens).{0,60}exceed|maximum (model|prompt) length"
     r"|too many (input|prompt) tokens|exceeded model token limit|reduce the length"
-    r"|`max_new_tokens` must be <=|code: 413",
+    r"|`max_new_tokens` must be <=|code: 413|range of input length|prompt exceeds max"
+    r"|number of tokens in the prompt",
     re.IGNORECASE,
 )
 _THROTTLED = re.compile(r"rate[ _]limit|throttl|code: 429", re.IGNORECASE)

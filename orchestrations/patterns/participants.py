@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from rejoinder.engine import Context, Message, PublicError, Workflow
 
-from ..requests import OutputReview, PlanReview, Review, Reviewer
+from ..requests import OutputReview, PlanReview, Review, Reviewer, objection_of
 from ..schemas import as_input, as_text, is_messages, read_json, takes_text
 from ..scopes import scope, unseen, within
 from ..tools.functions import invoke
@@ -151,9 +151,8 @@ async def objection(
         review: Review = await reviewer.ask(ctx, request)
     except TimeoutError:
         raise _Unreviewed from None
-    if review.approved:
+    if (feedback := objection_of(review)) is None:
         return None
-    feedback = review.feedback or "That was not approved. Try another way."
     return await ctx.append(Message("user", feedback, author="reviewer"))
 
 

@@ -188,4 +188,14 @@ async def test_an_mcp_server_is_connected_on_first_use(model):
         await asyncio.gather(*(chat.say(do(use("add", a=1, b=2))) for chat in chats))
         assert ["3" in (await chat.answer(True))[0] for chat in chats] == [True, True]
     finally:
-        await clerk.adapter._mcp._manager.cleanup_all()
+        await clerk._setup.adapter._mcp._manager.cleanup_all()
+
+
+async def test_a_model_of_ones_own_need_not_stream(model):
+    class Whole(agents.OpenAIResponsesModel):
+        def stream_response(self, *given, **named):
+            raise NotImplementedError
+
+    chat = Chat(host(agent("clerk", model=Whole("script", AsyncOpenAI()))))
+    assert await chat.say("hi") == ["Heard: hi"]
+    assert [event.usage.input_tokens for event in chat.of(UsageEvent)] == [11]

@@ -21,7 +21,7 @@ from .test_agent_framework import plan_and_finish
 
 APPS = Path(__file__).parent / "apps"
 CASES = {
-    "agent_framework": ("delivery", "research", "nested", "twice", "pipeline", "diarist"),
+    "agent_framework": ("delivery", "research", "nested", "twice", "pipeline", "diarist", "gates"),
     "langgraph": ("pipeline",),
 }
 BYTES_IN_HASHES = """
@@ -234,3 +234,20 @@ def test_a_replica_that_never_wrote_a_sessions_model_reads_it(pair, model):
     for day in ("Tuesday", "Friday"):
         assert text(two.go_on(first, day)).endswith(day)
         assert "So far: ['Monday']" in json.dumps(model.calls[-1].body)
+
+
+@only("agent_framework")
+def test_a_branch_that_went_on_alone_is_killed_while_another_waits(pair, job):
+    one, two = pair
+    paused = one.create("gates", job)
+    quick, slow, last = answers(paused, "yes", "yes", "no")
+    first = two.go_on(paused, [quick])
+    assert (text(first), len(asked(first))) == ("quick True. ", 2)
+    running = one.go_on(first, [slow], background=True)
+    wait_until(lambda: "wait" in done(job), "the slow branch")
+    one.server.kill()
+    Path(job, "open").touch()
+    second = two.ended(running)
+    assert (text(second), len(asked(second))) == ("slow True. ", 1)
+    assert text(two.go_on(second, [last])) == "last False. "
+    assert done(job) == ["quick", "slow", "wait", "slow", "wait", "last"]

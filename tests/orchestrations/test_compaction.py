@@ -95,6 +95,8 @@ async def test_a_provider_that_refuses_a_long_prompt_is_asked_again_with_a_summa
         ("The decoder prompt (length 5000) is longer than the maximum model length of 4096.", 4096),
         ("This model's maximum prompt length is 131072 but the request contains 140000", 131072),
         ("Error code: 413 - Payload Too Large", None),
+        ("Range of input length should be [1, 30720]", None),
+        ("too many tokens: total number of tokens in the prompt cannot exceed 4081", None),
     ],
 )
 def test_each_providers_words_for_a_long_prompt_are_known(words, window):

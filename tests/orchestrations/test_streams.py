@@ -260,6 +260,11 @@ async def test_odd_usage_does_not_spoil_a_reply():
     assert reply.usage == Usage(0, 7)
 
 
+async def test_a_refusal_that_is_no_text_is_an_unreadable_event_and_is_tried_again():
+    reply, _, _ = await ask(OpenAIChat, [Say(events=[chunk("stop", refusal=["No."])]), "Hi"])
+    assert reply.message.text == "Hi"
+
+
 def phases(first, second, *, streamed=True):
     made, items = [], []
     for phase, text in [("commentary", first), ("final_answer", second)]:

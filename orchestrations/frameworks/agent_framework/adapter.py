@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import agent_framework as af
 
 from ...requests import Approval
-from ..adapter import UNNAMED, Adapter, Leg, Outcome, Outline
+from ..adapter import UNNAMED, Adapter, Asked, Leg, Outcome, Outline
 from ..declared import classes_of, plain_classes_of
 from ..storage import of_plain_class
 from . import calls, functional, instances, nodes, sessions, values
@@ -104,7 +105,7 @@ class WorkflowAdapter(Adapter):
             await workflow.run(values.to_input(leg, takes, self._has_agents), tools=tools or None)
         checkpoint = await workflow._runner.build_checkpoint()
         requests = checkpoint.pending_request_info_events.values()
-        asked = [values.to_asked(event, executors.all) for event in requests]
+        asked = [_in_group(values.to_asked(event, executors.all), event) for event in requests]
         return Outcome(
             checkpoint, asked, result_of(leg, executors.results, self.output, bool(asked))
         )
@@ -120,6 +121,11 @@ class AgentAdapter(WorkflowAdapter):
 
         super().__init__(wrap(lambda: agent), partial(wrap, build or (lambda: agent)), output)
         self.name, self.description = agent.name, agent.description
+
+
+def _in_group(asked: Asked, event: Any) -> Asked:
+    """An agent needs the answers to all of its calls. Any other answer can be used at once."""
+    return replace(asked, group=asked.id if asked.call_id is None else event.source_executor_id)
 
 
 def _input_types(workflow: Any) -> list[Any]:

@@ -22,7 +22,10 @@ Path = tuple[str, ...]
 
 WORKFLOW_MODULES = ("agent_framework._workflows.", "agent_framework_orchestrations.")
 _MISSING = object()
-_FRAMEWORK_ATTRIBUTES = frozenset(vars(af.FunctionExecutor(lambda message: None, input=str)))
+_FRAMEWORK_ATTRIBUTES = {
+    *vars(af.FunctionExecutor(lambda message: None, input=str)),
+    *("_response_handlers", "is_request_response_capable"),
+}
 
 
 def install() -> None:
@@ -106,6 +109,9 @@ def _belongs_to_a_run(item: Any) -> bool:
 
 def prepare(workflow: Any, originals: Mapping[Path, Any], storage: Storage) -> None:
     """Make a new workflow ready to be hosted. `originals` are executors as they were built."""
+    # The state that comes in is a copy already, and that which goes out is copied as it is stored.
+    state = workflow._runner.state
+    state.import_state, state.export_state = state._committed.update, state._committed.copy
     parts = list(walk(workflow))
     sessions.keep_shared(executor for _, executor, _ in parts)
     for path, executor, owner in parts:

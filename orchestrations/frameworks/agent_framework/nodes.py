@@ -134,7 +134,7 @@ class Nodes:
             "key": key,
             "path": path,
             "executor": await self._executors[path][0].on_checkpoint_save(),
-            "state": {key: [written.get(key)] if written.has(key) else [] for key in written.keys},
+            "state": written.changes(),
             "sent": watched.sent,
             "asked": watched.asked,
             "yielded": watched.yielded,
@@ -177,6 +177,11 @@ class _WatchedState:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._state, name)
+
+    def changes(self) -> dict[str, list[Any]]:
+        """For each of those keys, a list of its value, or an empty one if it was deleted."""
+        held = self._state._pending  # `get` would copy each value, and so does storing it.
+        return {key: [held[key]] if self._state.has(key) else [] for key in self.keys}
 
     def set(self, key: str, value: Any) -> None:
         self.keys[key] = None

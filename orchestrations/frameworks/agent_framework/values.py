@@ -25,7 +25,14 @@ from rejoinder.engine import (
     Usage,
 )
 
-from ...requests import ClientTool, HandoffUserInput, OutputReview, PlanReview, ToolApproval
+from ...requests import (
+    ClientTool,
+    HandoffUserInput,
+    OutputReview,
+    PlanReview,
+    ToolApproval,
+    objection_of,
+)
 from ..adapter import Asked, Custom, Leg, parse_input
 from ..declared import is_storable_class
 from ..storage import Form, as_json, by_attributes
@@ -134,7 +141,7 @@ def _plan_review(request: Any, executors: Iterable[Any]) -> PlanReview:
     """The request has task, team, facts and plan in one text. A standard manager has the parts."""
     whole = request.plan.text
     for executor in executors:
-        ledger = getattr(getattr(executor, "_manager", None), "task_ledger", None)
+        ledger: Any = getattr(getattr(executor, "_manager", None), "task_ledger", None)
         if hasattr(ledger, "facts") and ledger.plan.text in whole:
             facts, plan = ledger.facts.text, ledger.plan.text
             return PlanReview(facts=facts, plan=plan, stalled=request.is_stalled)
@@ -163,8 +170,8 @@ def to_response(event: Any, answer: Any) -> Any:
         case ClientTool():
             return af.Content.from_function_result(data.call_id, id=data.id, result=answer)
         case PlanReview() | OutputReview():
-            feedback = answer.feedback or "That was not approved. Try another way."
-            return event.response_type([] if answer.approved else [af.Message("user", [feedback])])
+            feedback = objection_of(answer)
+            return event.response_type([] if feedback is None else [af.Message("user", [feedback])])
         case HandoffUserInput():
             return to_messages(answer)
     if event.response_type not in _MESSAGE_TYPES:

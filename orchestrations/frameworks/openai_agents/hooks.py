@@ -13,7 +13,12 @@ import agents
 from agents.run_internal import run_loop, tool_execution
 from agents.tool import _FunctionToolInvocationResult
 from openai._models import construct_type
-from openai.types.responses import Response, ResponseCompletedEvent, ResponseOutputItem
+from openai.types.responses import (
+    Response,
+    ResponseCompletedEvent,
+    ResponseOutputItem,
+    ResponseUsage,
+)
 
 from rejoinder.engine import ToolCall, Usage
 
@@ -74,9 +79,15 @@ def install() -> None:
     tool_execution._invoke_function_tool_with_metadata = saving_tool
 
 
+def _model_call(
+    place: Place, agent: Any, system_instructions: Any, input: Any, *_: Any, **__: Any
+) -> ModelCall:
+    return place.agent_call(agent.name, input if isinstance(input, str) else input[:1])
+
+
 async def _get_response(place: Place, agent: Any, model: Any, *given: Any, **named: Any) -> Any:
     """A reply that is not streamed: a guardrail's, or that of an agent used as a tool."""
-    call = place.model_call(agent.name)
+    call = _model_call(place, agent, *given, **named)
     if call.done:
         output, response_id = call.result
         items = [construct_type(value=item, type_=ResponseOutputItem) for item in output]
@@ -91,17 +102,14 @@ async def _get_response(place: Place, agent: Any, model: Any, *given: Any, **nam
 async def _stream_response(
     place: Place, run: Run, agent: Any, model: Any, *given: Any, **named: Any
 ) -> AsyncIterator[Any]:
-    call = place.model_call(agent.name)
+    call = _model_call(place, agent, *given, **named)
     if call.done:
-        response = construct_type(value=call.result, type_=Response)
-        yield ResponseCompletedEvent.model_construct(
-            type="response.completed", response=response, sequence_number=0
-        )
+        yield _completed(call.result)
         return
     speaks = run.leads(agent) and not run.holds_text and agent.output_type in (None, str)
     voice = Voice(place.attempt, agent.name)
     with call.running(voice):
-        async for event in model.stream_response(*given, **named):
+        async for event in _events(model, *given, **named):
             if speaks and event.type in ("response.output_text.delta", "response.refusal.delta"):
                 voice.write(event.delta)
             elif event.type == "response.completed":
@@ -112,6 +120,23 @@ async def _stream_response(
                 )
                 await _save(call, saved, response.usage)
             yield event
+
+
+async def _events(model: Any, *given: Any, **named: Any) -> AsyncIterator[Any]:
+    try:
+        async for event in model.stream_response(*given, **named):
+            yield event
+    except NotImplementedError:  # A model of the user's own, written for `Runner.run`.
+        whole = await model.get_response(*given, **named)
+        usage = {name: getattr(whole.usage, name) for name in ResponseUsage.model_fields}
+        yield _completed({"id": whole.response_id, "output": whole.output, "usage": usage})
+
+
+def _completed(response: dict[str, Any]) -> Any:
+    built = construct_type(value=response, type_=Response)
+    return ResponseCompletedEvent.model_construct(
+        type="response.completed", response=built, sequence_number=0
+    )
 
 
 async def _save(call: ModelCall, saved: Any, usage: Any) -> None:

@@ -140,3 +140,25 @@ class KeepsDiary(ContextProvider):
 
 def diarist():
     return agent("diarist", context_providers=[KeepsDiary("diary")])
+
+
+class Gate(Executor):
+    @handler
+    async def ask(self, job: str, ctx: WorkflowContext) -> None:
+        await ctx.request_info(job, bool)
+
+    @response_handler
+    async def answered(self, job: str, yes: bool, ctx: WorkflowContext[Never, str]) -> None:
+        mark(job, self.id)
+        if self.id == "slow":
+            await wait(job)
+        await ctx.yield_output(f"{self.id} {yes}. ")
+
+
+def gates():
+    @executor(id="start")
+    async def start(job: str, ctx: WorkflowContext[str]) -> None:
+        await ctx.send_message(job)
+
+    branches = [Gate(id) for id in ("quick", "slow", "last")]
+    return WorkflowBuilder(start_executor=start).add_fan_out_edges(start, branches).build()
