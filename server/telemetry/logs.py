@@ -28,8 +28,12 @@ TURNS = "rejoinder.turns"
 """The logger of the lines that every turn writes."""
 
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
-# These log each model call's URL and, when debugging, its prompt and headers.
-_TALKATIVE = ("openai", "httpx", "httpx2", "httpcore", "httpcore2", "mcp")
+# These log each model call or superstep and, when debugging, prompts, headers and arguments.
+_TALKATIVE = (
+    *("openai", "anthropic", "google_genai", "botocore", "mcp"),
+    *("httpx", "httpx2", "httpcore", "httpcore2"),
+    *("agent_framework", "agent_framework_orchestrations"),
+)
 _CONTROLS = {
     code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0), 0x2028, 0x2029)
 }

@@ -1,5 +1,6 @@
 """Programs that keep state wherever Agent Framework lets them, and find it as they left it."""
 
+import asyncio
 import sys
 from dataclasses import dataclass, field
 from typing import ClassVar, Never
@@ -53,18 +54,35 @@ async def join(texts: list[str], ctx: WorkflowContext[Never, str]) -> None:
     await ctx.yield_output(" ".join(sorted(texts)))
 
 
+def inside_another(workflow):
+    sub = af.WorkflowExecutor(workflow, "sub", propagate_request=True, allow_direct_output=True)
+    return WorkflowBuilder(start_executor=sub).build()
+
+
 @pytest.mark.parametrize("nested", [False, True])
 async def test_a_join_with_one_of_two_inputs_at_the_pause_still_fires(nested):
     branches = [Queue("queue"), shout]
     builder = WorkflowBuilder(start_executor=split).add_fan_out_edges(split, branches)
     workflow = builder.add_fan_in_edges(branches, join).build()
-    if nested:
-        sub = af.WorkflowExecutor(workflow, "sub", propagate_request=True, allow_direct_output=True)
-        workflow = WorkflowBuilder(start_executor=sub).build()
-    chat = Chat(host(workflow))
+    chat = Chat(host(inside_another(workflow) if nested else workflow))
     for word in ("one", "two"):
         await chat.say(word)
         assert await chat.answer("!") == [f"{word.upper()} {word}!"]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+async def test_requests_are_listed_in_the_order_of_their_edges(nested):
+    class Late(Queue):
+        @handler
+        async def ask(self, text: str, ctx: WorkflowContext) -> None:
+            await asyncio.sleep(0.05)
+            await ctx.request_info("late", str)
+
+    branches = [Late("late"), Queue("queue")]
+    workflow = WorkflowBuilder(start_executor=split).add_fan_out_edges(split, branches).build()
+    chat = Chat(host(inside_another(workflow) if nested else workflow))
+    await chat.say("x")
+    assert [each.request.prompt for each in chat.pending] == ["late", "queue has ['x']"]
 
 
 async def test_an_attribute_that_went_back_to_its_first_value_stays_so_after_a_failure():

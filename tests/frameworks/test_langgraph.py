@@ -4,6 +4,7 @@ import asyncio
 import operator
 import threading
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal, NotRequired, TypedDict
 from urllib.parse import urlsplit
 
@@ -403,9 +404,10 @@ async def test_a_superstep_that_could_not_be_stored_is_run_whole_once_it_can():
         return {"log": ["visited"], "url": state["text"]}
 
     graph = line(Sites, visit)
-    chat = Chat(host(graph, output=lambda state: [state["log"], state["url"][0].path]))
+    hosting = partial(host, graph, output=lambda state: [state["log"], state["url"][0].path])
+    chat = Chat(hosting())
     await chat.say("http://a/b", fails=True)
-    chat.workflow = host(graph, output=chat.workflow.adapter.output, allow=[type(urlsplit(""))])
+    chat.workflow = hosting(allow=[type(urlsplit(""))])
     assert await chat.run() == [[["visited"], "/b"]]
 
 

@@ -240,7 +240,9 @@ def test_a_replica_that_never_wrote_a_sessions_model_reads_it(pair, model):
 def test_a_branch_that_went_on_alone_is_killed_while_another_waits(pair, job):
     one, two = pair
     paused = one.create("gates", job)
-    quick, slow, last = answers(paused, "yes", "yes", "no")
+    prompts = [each["request"]["prompt"] for each in asked(paused)]
+    by_prompt = dict(zip(prompts, answers(paused, "yes", "yes", "yes"), strict=True))
+    quick, slow, last = (by_prompt[f"{name} {job}"] for name in ("quick", "slow", "last"))
     first = two.go_on(paused, [quick])
     assert (text(first), len(asked(first))) == ("quick True. ", 2)
     running = one.go_on(first, [slow], background=True)
@@ -249,5 +251,5 @@ def test_a_branch_that_went_on_alone_is_killed_while_another_waits(pair, job):
     Path(job, "open").touch()
     second = two.ended(running)
     assert (text(second), len(asked(second))) == ("slow True. ", 1)
-    assert text(two.go_on(second, [last])) == "last False. "
+    assert text(two.go_on(second, [last])) == "last True. "
     assert done(job) == ["quick", "slow", "wait", "slow", "wait", "last"]

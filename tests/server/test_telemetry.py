@@ -32,7 +32,8 @@ LOGGING = r"""
 
     configure_logging(load_settings(log_level="debug"))
     bind(tenant="acme", request_id="req_1")
-    logging.getLogger("openai").debug("private prompt")
+    for library in ("openai", "anthropic._base_client", "agent_framework._workflows._runner"):
+        logging.getLogger(library).info("private prompt")
     text = "one\nforged\u2028forged\x1b\ud83d"
     extra = {"response_id": "resp_1", "content": "private words"}
     logging.getLogger("rejoinder").error("Got %s", text, extra=extra, exc_info=ValueError(text))

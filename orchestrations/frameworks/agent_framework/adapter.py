@@ -104,7 +104,7 @@ class WorkflowAdapter(Adapter):
             takes = _input_types(workflow)
             await workflow.run(values.to_input(leg, takes, self._has_agents), tools=tools or None)
         checkpoint = await workflow._runner.build_checkpoint()
-        requests = checkpoint.pending_request_info_events.values()
+        requests = executors.in_order(checkpoint.pending_request_info_events.values())
         asked = [_in_group(values.to_asked(event, executors.all), event) for event in requests]
         return Outcome(
             checkpoint, asked, result_of(leg, executors.results, self.output, bool(asked))

@@ -14,7 +14,7 @@ although parallel executors may finish in another order the second time.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
@@ -60,7 +60,11 @@ class Nodes:
         self.paths = {id(executor): path for path, (executor, _) in self._executors.items()}
         self.results: list[Any] = []
         """What the workflow yielded that is not text, in order."""
-        self._busy, self._is_unsaved = 0, False
+        self._busy = self._begun = 0
+        self._committed = 0
+        """How many of the records are known to be stored."""
+        self._asked_at: dict[str, int] = {}
+        """By a request's id, how many executors had begun when the one that made it did."""
         self._records: dict[str, dict[str, Any]] = {}
         self._origins: dict[int, tuple[str, Any]] = {}
         """By `id`, each message's name, and the message itself so that its `id` stays its own."""
@@ -95,12 +99,13 @@ class Nodes:
     ) -> None:
         path = self.paths[id(executor)]
         key = place.next_key(executor.id, self._name_of(message, sources))
+        self._begun = number = self._begun + 1
         if key in self._records:
+            self._number_requests(self._records[key], number)
             return await self._play_back(self._records[key], context)
         is_leaf = not isinstance(executor, af.WorkflowExecutor)
         self._busy += is_leaf
-        if self._is_unsaved:
-            await self._commit()
+        await self._commit()
         with place.node(node_name(executor.id), key) as inner:
             speaker = Speaker(inner, executor.id) if len(path) == 1 else None
             streams = not self._attempt.manner.quiet and _may_stream(executor)
@@ -111,18 +116,27 @@ class Nodes:
             await run(message, sources, written, watched)
             record = await self._record(key, path, watched, written)
         self._records[key] = record
+        self._number_requests(record, number)
         self._name_messages(key, watched.sent)
         self.results += record["results"]
         self._attempt.set(f"{_PREFIX}{len(self._records):08}", record)
         self._busy -= is_leaf
         # With nothing else running, the commit can wait for the next executor, or the leg's end.
-        self._is_unsaved = True
         if self._busy:
             await self._commit()
 
     async def _commit(self) -> None:
-        self._is_unsaved = False
-        await self._attempt.commit()
+        if self._committed < (count := len(self._records)):
+            await self._attempt.commit()
+            self._committed = max(self._committed, count)
+
+    def _number_requests(self, record: dict[str, Any], number: int) -> None:
+        for event in record["asked"]:
+            self._asked_at[event.request_id] = max(number, self._asked_at.get(event.request_id, 0))
+
+    def in_order(self, requests: Iterable[Any]) -> list[Any]:
+        """In the order in which their executors began, whichever finished first."""
+        return sorted(requests, key=lambda event: self._asked_at.get(event.request_id, 0))
 
     async def _record(
         self, key: str, path: Path, watched: _WatchedContext, written: _WatchedState

@@ -145,11 +145,11 @@ def diarist():
 class Gate(Executor):
     @handler
     async def ask(self, job: str, ctx: WorkflowContext) -> None:
-        await ctx.request_info(job, bool)
+        await ctx.request_info(f"{self.id} {job}", bool)
 
     @response_handler
-    async def answered(self, job: str, yes: bool, ctx: WorkflowContext[Never, str]) -> None:
-        mark(job, self.id)
+    async def answered(self, asked: str, yes: bool, ctx: WorkflowContext[Never, str]) -> None:
+        mark(job := asked.partition(" ")[2], self.id)
         if self.id == "slow":
             await wait(job)
         await ctx.yield_output(f"{self.id} {yes}. ")
