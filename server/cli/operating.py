@@ -43,7 +43,7 @@ def runs(
     if response_id is None:
         work = operator.runs(runs.cutoff(since), status=status, agent=agent, user=user)
     else:
-        work = operator.cause(runs.response_id(response_id))
+        work = operator.cause(runs.response_id(response_id).response)
     asyncio.run(work).show(as_json=as_json)
 
 
@@ -70,7 +70,7 @@ def resume(
     if everything and not response_ids:
         work = operator.resume_all(runs.cutoff(since), repeatable, agent=agent, user=user)
     elif response_ids and not (everything or repeatable or agent or user or since):
-        work = operator.resume([runs.response_id(each) for each in response_ids])
+        work = operator.resume([runs.response_id(each).response for each in response_ids])
     else:
         raise Mistake("Either name the responses to resume, or give --all with any filters.")
     asyncio.run(work).show(as_json=as_json)

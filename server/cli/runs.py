@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -23,6 +24,7 @@ Json = dict[str, Any]
 _AT_ONCE = 8
 _TRIES = 5
 _LONGEST_WAIT = 60
+_BUSY = ("response_in_progress", "conversation_locked")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -35,10 +37,10 @@ def cutoff(since: str | None) -> float:
     return time.time() - int(match[1]) * _SECONDS[match[2]]
 
 
-def response_id(given: str) -> str:
+def response_id(given: str) -> ids.Id:
     if (id := ids.of_response(given.strip())) is None:
         raise Mistake(f"{given!r} is not a whole response id: resp_ and 48 hex digits.")
-    return id.response
+    return id
 
 
 class Operator:
@@ -111,10 +113,13 @@ class Operator:
 
     async def _resume(self, chosen: Sequence[str]) -> Report:
         results: dict[str, Json] = {id: {"id": id} for id in chosen}
+        # A conversation runs one turn at a time, so its failures are resumed one after another.
+        turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
         async def resume(id: str) -> None:
             try:
-                made = await self._call("POST", f"responses/{id}/resume")
+                async with turns[response_id(id).conversation]:
+                    made = await self._resume_when_free(id)
             except Refused as refusal:
                 if refusal.code == "invalid_api_key":
                     raise
@@ -130,6 +135,17 @@ class Operator:
         ]
         lines.append(f"Resumed {len(results) - len(unfinished):,} of {len(results):,}.")
         return Report(list(results.values()), lines, whole=not unfinished)
+
+    async def _resume_when_free(self, id: str) -> Json:
+        """The chat's own user, or another operator, may have a turn running there just now."""
+        give_up = time.monotonic() + _LONGEST_WAIT
+        while True:
+            try:
+                return await self._call("POST", f"responses/{id}/resume")
+            except Refused as refusal:
+                if refusal.code not in _BUSY or time.monotonic() > give_up:
+                    raise
+            await asyncio.sleep(1)
 
 
 def _row(entry: Json) -> tuple[str, ...]:

@@ -107,10 +107,7 @@ async def trace(replica: Replica, caller: Caller, given: str) -> list[Json]:
 async def answers_in(ledger: Ledger, link: Link) -> Callable[[str], Any]:
     """What a response's input answered each call with: its output, or else the user's words."""
     deleted, items = link.deletions.ids, await ledger.input_items(link.response)
-    return answer_in([item for item in items if item["id"] not in deleted])
-
-
-def answer_in(listed: list[Json]) -> Callable[[str], Any]:
+    listed = [item for item in items if item["id"] not in deleted]
     outputs = {i["call_id"]: i["output"] for i in listed if i["type"] == "function_call_output"}
     said = [item["content"] for item in listed if item.get("role") == "user"]
     words = "\n".join("".join(part.get("text", "") for part in parts) for parts in said)

@@ -18,7 +18,7 @@ from ..stores import IndexEntry
 from .history import outcome_of
 from .lists import Query, Unreadable, read
 from .replica import Replica, log
-from .responses import answer_in
+from .responses import answers_in
 
 
 @dataclass(slots=True)
@@ -85,8 +85,7 @@ async def _decision(ledger: Ledger, link: Link, call_id: str, at: float) -> Deci
         return None
     outcome, answer = outcome_of(parent.successor, call_id) or "withdrawn", None
     if outcome == "answered":
-        deleted, items = link.deletions.ids, await ledger.input_items(response)
-        answer = answer_in([item for item in items if item["id"] not in deleted])(call_id)
+        answer = (await answers_in(ledger, link))(call_id)
     return Decision(request, outcome, answer, at, response, *await _status(ledger, link))
 
 

@@ -1,5 +1,6 @@
 """From "what failed?" to its cause, and to its mending."""
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,8 +8,8 @@ import pytest
 from tests.support.processes import wait_until
 
 from ..protocol.wire import Job, at, output, ref, refusal, text, why
-from ..security.site import Site
-from .conftest import APP, OPERATOR, run
+from ..security.site import Site, inbox
+from .conftest import APP, OPERATOR, command, run
 
 
 def trace(api, response):
@@ -49,6 +50,27 @@ def test_payouts_that_failed_in_an_outage_are_listed_explained_and_resumed(site)
     for number, asked in enumerate(chats):
         news = text(customers[number % 2].go_on(asked, []))
         assert news == f"Paid {('ann', 'bob')[number % 2]}: receipt-{orders[number]}."
+
+
+def test_the_failures_of_one_chat_are_all_resumed_even_while_it_is_busy(site):
+    job, busy, orders = site.job(), site.job(), [f"order{n}" for n in range(9)]
+    cy, manager = site.caller("shop", "cy"), site.caller("shop", "max", "manager")
+    chat = {"conversation": cy.http.post("/conversations", json={}).json()["id"]}
+    with job.broken():
+        for order in orders:
+            cy.create("payout", f"{job.name} {order}", **chat)
+            manager.create(None, [output(inbox(manager)[0]["id"], "yes")])
+
+    as_operator = {"url": site.servers[1].url, "api_key": "key-of-olga"}
+    with busy.held():
+        cy.create("payout", f"{busy.name} last", **chat)
+        manager.create(None, [output(inbox(manager)[0]["id"], "yes")], background=True)
+        resuming = command("resume", "--all", "--user", "cy", **as_operator)
+        with pytest.raises(subprocess.TimeoutExpired):
+            resuming.communicate(timeout=4)
+
+    assert resuming.communicate(timeout=120)[0] == "Resumed 9 of 9.\n"
+    assert job.effects == orders
 
 
 def test_a_schedules_failure_is_resumed_with_the_rest(tmp_path):
