@@ -8,7 +8,7 @@ from functools import partial
 
 from rejoinder.engine import CheckpointUnreadable
 
-from ..ledger import erasure, reindexing
+from ..ledger import erasure, ids, reindexing, unlisting
 from ..ledger.ciphers import CLEAR
 from ..ledger.encryption import EncryptedStore
 from ..ledger.people import UserErasure
@@ -45,7 +45,7 @@ async def erase_user(settings: Settings, tenant: str, user: str) -> Report:
         await work_through(keys, done.record, "Erasing")
         await done.finish()
     counts = {"conversations": done.conversations, "answers": done.answers, "events": done.events}
-    in_use, unreadable = [f"conv_{name}" for name in sorted(done.in_use)], sorted(done.unreadable)
+    in_use, unreadable = sorted(map(_shown, done.in_use)), sorted(map(_shown, done.unreadable))
     lines = [
         f"Erased {done.conversations:,} conversations, {done.answers:,} answers in other "
         f"people's, and {done.events:,} kept events."
@@ -67,7 +67,7 @@ async def erase_tenant(settings: Settings, tenant: str) -> Report:
     async with _existing(settings) as store:
         keys = [key async for key in store.keys(tenant)]
         await work_through(keys, partial(erasure.erase_record, store), "Erasing")
-        await erasure.unlist_tenant(store, tenant)
+        await unlisting.unlist_tenant(store, tenant)
         await store.purge()
     return Report({"records": len(keys)}, [f"Erased {len(keys)} records."])
 
@@ -82,7 +82,7 @@ async def reindex(settings: Settings) -> Report:
                 is_chat = await reindexing.reindex(store, key, settings.retention_seconds)
                 chats += is_chat
             except CheckpointUnreadable:
-                unreadable.append(f"conv_{key.name} (tenant {key.tenant})")
+                unreadable.append(f"{_shown(key.name)} (tenant {key.tenant})")
 
         await work_through([key async for key in store.keys(None)], enter, "Indexing")
     lines = [f"Indexed {chats:,} conversations."]
@@ -110,6 +110,11 @@ async def reseal(settings: Settings) -> Report:
     return Report(
         {"key": first, "resealed": resealing.moved, "left": still}, lines, whole=not stuck
     )
+
+
+def _shown(record: str) -> str:
+    """A conversation's record is shown by its id, and any other by its name."""
+    return f"conv_{record}" if ids.of_conversation(f"conv_{record}") else record
 
 
 def _under(fingerprint: str) -> str:

@@ -7,18 +7,17 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import math
 from dataclasses import replace
 
 from ..stores import Expect, IndexEntry, Key, Store, StoreUnavailable, Write
-from . import claims, directory, fields, indexes, lists, paging
+from . import claims, directory, fields, indexes
 from .checkpoints import own_piece
 from .ids import Id
 from .janitor import remove
 from .records import Deletions, Response
 from .survey import Survey, survey
+from .unlisting import list_entries, unlist_by_search, unlist_conversation
 
-_PAGE = 1000
 _FINISH_AFTER = 30
 """Seconds after which any replica finishes an erasure whose own replica has died."""
 
@@ -29,21 +28,12 @@ async def erase_conversation(store: Store, key: Key) -> None:
     """A turn that still runs in it loses its lease, and stops at its next write."""
     found = await _close_and_erase(store, key)
     if found.unreadable:
-        await _unlist_by_search(store, key.tenant, key.name)
+        await unlist_by_search(store, key.tenant, key.name)
 
 
 async def erase_record(store: Store, key: Key) -> None:
-    """One of a tenant that is being erased whole. `unlist_tenant` follows the last of them."""
+    """For erasing a whole tenant. One `unlist_tenant` at the end finds the entries left over."""
     await _close_and_erase(store, key)
-
-
-async def unlist_tenant(store: Store, tenant: str) -> None:
-    await _unlist_by_search(store, tenant)
-    await _unlist_events_and_webhooks(store, tenant)
-    for index in (fields.quota(tenant, kind) for kind in ("requests", "turns", "events")):
-        while entries := await store.read_index(index, 0, math.inf, limit=_PAGE):
-            await remove(store, entries)
-        await remove(store, [indexes.quota_expiry(index, 0)])
 
 
 async def erase_response(store: Store, response: Response) -> None:
@@ -70,7 +60,7 @@ async def erase_unreadable(store: Store, tenant: str, id: Id) -> None:
     commits = await store.fields(key, f"{fields.COMMIT}{id.own}:")
     await store.write(key, Write(delete=[*(prefix + id.own for prefix in prefixes), *commits]))
     if await _prune(store, key):
-        await _unlist_by_search(store, tenant, id.conversation)
+        await unlist_by_search(store, tenant, id.conversation)
     await store.erase(key, [id.own], record=False)
 
 
@@ -103,7 +93,7 @@ async def _erase_unclosed(store: Store, key: Key) -> Survey:
         await store.erase(key, logs, record=False)
         await store.write(key, Write(delete=sorted(found.names)))
         await store.erase(key, logs, record=False)  # a turn could append until it lost its lease
-        await _unlist(store, key, found)
+        await unlist_conversation(store, key, found)
         found = await survey(store, key)
     return first
 
@@ -111,35 +101,12 @@ async def _erase_unclosed(store: Store, key: Key) -> Survey:
 async def _erase_surveyed(store: Store, key: Key, found: Survey) -> None:
     await _drop_all_claims(store, key, found)
     await store.erase(key, found.response_ids)
-    await _unlist(store, key, found)
+    await unlist_conversation(store, key, found)
 
 
 async def _drop_all_claims(store: Store, key: Key, found: Survey) -> None:
     joined = sorted(name for name in found.names if name.startswith(fields.JOINED))
     await _drop_claims(store, key, list(found.responses.values()), joined)
-
-
-async def _unlist(store: Store, key: Key, found: Survey) -> None:
-    entries = [indexes.erasure(key, 0)]
-    agents = {n.removeprefix(fields.AGENT) for n in found.names if n.startswith(fields.AGENT)}
-    for agent in {None, *agents, *(response.agent for response in found.responses.values())}:
-        entries += lists.chat(key, agent, found.owner).entries()
-    queued = (name for name in found.names if name.startswith(fields.WEBHOOK))
-    entries += [indexes.webhook(key, name.removeprefix(fields.WEBHOOK), 0) for name in queued]
-    for response in found.responses.values():
-        entries += _list_entries(response, found)
-        # An ended turn is still listed if its replica died before tidying up.
-        entries.append(indexes.turn(response, 0))
-        if response.running:
-            entries.append(indexes.counted_turn(key.tenant, response.id, 0))
-        for request in response.waiting:
-            entries += indexes.request(response, request, 0)
-    await remove(store, entries)
-
-
-def _list_entries(response: Response, found: Survey) -> list[IndexEntry]:
-    parent = found.responses.get(response.parent or "")
-    return [entry for listed in lists.all_of(response, parent) for entry in listed.entries()]
 
 
 async def _drop_claims(
@@ -155,35 +122,6 @@ async def _drop_claims(
         *(claims.drop(store, key.tenant, claim, Id(key.name, own)) for own, claim in named),
         *(directory.drop_history(store, key.tenant, r.history) for r in responses if r.history),
     )
-
-
-async def _unlist_by_search(store: Store, tenant: str, conversation: str = "") -> None:
-    """Remove the entries that no readable response names."""
-    found: list[IndexEntry] = []
-    offset, prefix = 0, f"call_{conversation}"
-    while page := await store.read_index(fields.EXPIRY, 0, math.inf, limit=_PAGE, offset=offset):
-        offset += _PAGE
-        for entry in page:
-            match indexes.read_expiry(entry):
-                case indexes.RequestExpiry(whose, call_id) as request if whose == tenant:
-                    if call_id.startswith(prefix):
-                        found += request.all_entries()
-                case indexes.Listed(_, whose) as listed if whose == tenant:
-                    if conversation in ("", listed.conversation):
-                        found += listed.entries()
-    await remove(store, found)
-
-
-async def _unlist_events_and_webhooks(store: Store, tenant: str) -> None:
-    due = [fields.EVENTS, fields.WEBHOOKS]
-    async for entries in paging.batches(store, due, None, descending=False):
-        for entry in entries:
-            match indexes.read_due(entry):
-                case indexes.EventEntry(whose) as event if whose == tenant:
-                    await remove(store, [event.posted(0)])
-                    await remove(store, [entry])
-                case indexes.WebhookEntry(key) if key.tenant == tenant:
-                    await remove(store, [entry])
 
 
 async def _prune(store: Store, key: Key) -> bool:
@@ -225,7 +163,7 @@ async def _remove_others(store: Store, key: Key, found: Survey, kept: set[str]) 
     entries: list[IndexEntry] = []
     for response in (found.responses[own] for own in sorted(gone)):
         unwanted += [fields.MESSAGES + own_piece(response), fields.JOURNAL + own_piece(response)]
-        entries += _list_entries(response, found)
+        entries += list_entries(response, found)
         for request in response.waiting:
             entries += indexes.request(response, request, 0) if request.tracked else ()
             unwanted += () if request.id in shown else [fields.call(request.id)]

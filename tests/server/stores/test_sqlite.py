@@ -131,24 +131,27 @@ async def test_a_write_that_sqlite_refuses_is_an_error_and_the_next_works(
     assert await store.write(KEY, step(1))
 
 
-async def test_a_purge_leaves_no_copy_of_a_row_that_moved_or_expired(sqlite_url, tmp_path, connect):
-    store, dice, keys = await connect(sqlite_url), random.Random(0), []
-    for number in range(100):
-        keys.append((Key("acme", str(number)), b"another's words" if number % 3 else SECRET))
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_purge_leaves_no_copy_of_a_moved_or_expired_row(
+    sqlite_url, tmp_path, connect, seed
+):
+    """Where SQLite leaves a copy depends on its page layout. Most of these seeds lead to some."""
+    store, dice, hers = await connect(sqlite_url), random.Random(seed), b"anns-words"
+    chats = {Key("t", str(n)): b"bobs-words" if n % 3 else hers for n in range(100)}
 
     def change(words):
-        put = {f"f{dice.randrange(8)}": words * dice.randrange(1, 50) for _ in range(3)}
+        put = {f"f{dice.randrange(8)}": words * dice.randrange(1, 90) for _ in range(3)}
         return Write(put=put, delete=[f"f{dice.randrange(8)}"])
 
-    for _ in range(30):
-        await asyncio.gather(*(store.write(key, change(words)) for key, words in keys))
-    await asyncio.gather(*(store.erase(key) for key, words in keys if words == SECRET))
-    await store.write(KEY, Write(put={"a": SECRET}, keep_until=1))
+    for _ in range(12):
+        await asyncio.gather(*(store.write(key, change(words)) for key, words in chats.items()))
+    await asyncio.gather(*(store.erase(key) for key, words in chats.items() if words == hers))
+    await store.write(KEY, Write(put={"a": hers}, keep_until=1))
 
     await store.purge()
 
-    assert SECRET not in on_disk(tmp_path)
-    assert await store.fields(keys[1][0], "f") and await store.write(KEY, Write(put={"a": b"1"}))
+    assert hers not in on_disk(tmp_path)
+    assert await store.fields(Key("t", "1"), "f") and await store.write(KEY, change(hers))
 
 
 async def test_a_purge_that_a_reader_holds_up_says_so(sqlite_url, tmp_path, connect):
