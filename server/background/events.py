@@ -18,18 +18,20 @@ from ..ledger.janitor import grace, remove
 from ..ledger.mailboxes import LOOK_AFTER, Event, Mailbox, Offer, receipt
 from ..ledger.reader import Batch, Ledger
 from ..stores import IndexEntry
-from ..turns.events import holder, offer_kept
+from ..turns.events import offer_kept
 from ..turns.replica import Replica, log
 from ..turns.request import Cause
+from ..turns.takers import holder
 from .deadlines import wake
 
-_LONGEST_PAUSE = 3600
+_WHILE_OFFERED, _WHILE_KEPT = 5, 3600
+"""The most seconds between two looks at an event. A new wait finds a kept one by itself."""
 _REMEMBERED_SECONDS = 30
-"""How long a repeat of a post's own write, whose reply was lost, can find its event done."""
+"""How long a done event stays, so that a post that lost a write's reply does not store it again."""
 
 
 async def deliver(replica: Replica, due: DeliveryEntry, entry: IndexEntry) -> None:
-    """The entry stays for as long as the offer is open, whoever runs its turn."""
+    """Wake the run that has an offer. The entry stays until that is settled, on any replica."""
     store, tenant, call_id = replica.store, due.tenant, due.call_id
     mailbox = Mailbox(store, replica.settings, tenant, due.address)
 
@@ -57,6 +59,7 @@ class _Fate(Enum):
 
 
 async def see_through(replica: Replica, due: EventEntry, entry: IndexEntry) -> None:
+    """Move an event on to its next state, if it is ready for that, and say when to look again."""
     store, janitor = replica.store, replica.janitor
     mailbox = Mailbox(store, replica.settings, due.tenant, due.address)
 
@@ -80,16 +83,22 @@ async def see_through(replica: Replica, due: EventEntry, entry: IndexEntry) -> N
         return await _forget(replica, mailbox, event, entry)
     if event.kept and await offer_kept(replica, mailbox, event):
         return
-    now = store.now()
-    again = now + min(max(now - event.posted_at, LOOK_AFTER), _LONGEST_PAUSE)
-    lapses = mailbox.lapses_at(event)
-    await store.add_entries(
-        [due.posted(event.posted_at), due.due(min(again, max(lapses, now + 60)))]
-    )
+    await _look_later(replica, mailbox, event)
+
+
+async def _look_later(replica: Replica, mailbox: Mailbox, event: Event) -> None:
+    store, due, now = replica.store, mailbox.entry(event.id), replica.store.now()
+    if event.kept:
+        again = min(now + _WHILE_KEPT, mailbox.lapses_at(event))
+    else:
+        again = now + min(max(now - event.posted_at, LOOK_AFTER), _WHILE_OFFERED)
+    await store.add_entries([due.posted(event.posted_at), due.due(again)])
+    if await mailbox.event(event.id) != event:  # that change asked for an earlier look
+        await store.add_entries([due.due(now + LOOK_AFTER)])
 
 
 async def _settle_offers(replica: Replica, mailbox: Mailbox, event: Event) -> Event | None:
-    """The event as it is afterwards."""
+    """Once no offer is open, the event is done, or else kept again. Returns it as it then is."""
     offers = await mailbox.offers(event.offered_to)
     offers = {call_id: offer for call_id, offer in offers.items() if offer.event == event.id}
     ledger = Batch(replica.store)  # made after the offers are read, as `_fate` requires
@@ -97,10 +106,10 @@ async def _settle_offers(replica: Replica, mailbox: Mailbox, event: Event) -> Ev
         *(_fate(replica, ledger, mailbox.tenant, *each) for each in offers.items())
     )
     if _Fate.OPEN in fates:
-        still = (
-            each for each, fate in zip(offers.items(), fates, strict=True) if fate is _Fate.OPEN
-        )
-        await replica.store.add_entries(mailbox.deliveries(dict(still)))
+        still = {
+            id: offers[id] for id, fate in zip(offers, fates, strict=True) if fate is _Fate.OPEN
+        }
+        await replica.store.add_entries(mailbox.deliveries(still))
         return event
     settle = mailbox.finish if _Fate.TAKEN in fates else mailbox.keep_again
     settled = await settle(event, offers)
@@ -110,10 +119,11 @@ async def _settle_offers(replica: Replica, mailbox: Mailbox, event: Event) -> Ev
 
 
 async def _fate(replica: Replica, ledger: Ledger, tenant: str, call_id: str, offer: Offer) -> _Fate:
-    """A turn that claimed the offer before it was read is running still, or has left its receipt.
+    """What has become of an offer.
 
-    That is why the receipt is read last. A turn that claims it later changes the offer, and so
-    undoes whatever is decided here.
+    A turn that claimed it before it was read is running still, or has left its receipt. That is why
+    the receipt is read last. A turn that claims it later changes the offer, and so the write that
+    acts on this verdict fails.
     """
     call = ids.of_call(call_id)
     assert call is not None
@@ -142,4 +152,4 @@ async def _forget(replica: Replica, mailbox: Mailbox, event: Event, entry: Index
     if until > store.now():
         await replica.janitor.postpone([entry], until)
     else:
-        await mailbox.forget(event)  # its entry then stands for nothing, and goes in the usual way
+        await mailbox.forget(event)  # the next look finds no event, and drops the entry

@@ -9,13 +9,15 @@ A wait has at most one *offer*, a field beside the event that changes in the sam
 *claims* the offer before it takes the event, and its commit then leaves a *receipt* in its own
 conversation. No write spans both records, and none has to: whoever withdraws an offer reads it,
 sees that its wait has ended with no receipt, and then expects the offer to be unchanged.
+
+A post offers its event to every free wait, even if older events are kept. So that those go first, a
+wait trades its offer for an older event, in one write.
 """
 
 from __future__ import annotations
 
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any
@@ -32,7 +34,6 @@ from .sealing import seal, unseal_as
 from .writes import guard
 
 _KEPT_SECONDS = 24 * 3600
-_FEW = 100
 _MAILBOX, _EVENT, _OFFER = "events-", "v:", "w:"
 
 LOOK_AFTER = 1
@@ -105,20 +106,21 @@ class Mailbox:
         )
         return {id: load(Offer, data, stored=data) for id, data in found if data is not None}
 
-    async def event_ids(self) -> list[str]:
-        """The events that may not be done, oldest first."""
-        return await self._members(fields.posted(self.tenant, self.address))
+    async def kept(self, skip: Container[str]) -> AsyncGenerator[Event]:
+        """The kept events, oldest first. Those in `skip` are known not to be, and are not read."""
+        async for id in self._members(fields.posted(self.tenant, self.address)):
+            event = None if id in skip else await self.event(id)
+            if event is not None and event.kept and self.lapses_at(event) >= self._store.now():
+                yield event
 
     async def wait_ids(self) -> list[str]:
-        """The waits that may be open."""
-        return await self._members(fields.awaited(self.tenant, self.address))
+        """The waits that may be open, oldest first."""
+        return [id async for id in self._members(fields.awaited(self.tenant, self.address))]
 
-    async def _members(self, index: str) -> list[str]:
-        first = await self._store.read_index(index, 0, math.inf, limit=_FEW)
-        if len(first) < _FEW:
-            return [entry.member for entry in first]
-        batches = paging.batches(self._store, [index], None, descending=False)
-        return [entry.member async for batch in batches for entry in batch]
+    async def _members(self, index: str) -> AsyncIterator[str]:
+        async for batch in paging.batches(self._store, [index], None, descending=False):
+            for entry in batch:
+                yield entry.member
 
     # Writing. Each method gives False or None if what it was given is no longer as it was read.
 
@@ -128,6 +130,17 @@ class Mailbox:
         write.put = {_OFFER + id: dump(offer) for id, offer in offers.items()}
         write.index_entries = self.deliveries(offers)
         return await self._change(replace(event, offered_to=list(offers)), write)
+
+    async def trade(self, call_id: str, offer: Offer, newer: Event, older: Event) -> bool:
+        """Offer a wait the kept event `older` in place of `newer`, which others may still take."""
+        name, offers = _OFFER + call_id, {call_id: Offer(older.id, offer.agent)}
+        write = Write({name: guard(offer.stored)}, {name: dump(offers[call_id])})
+        write.index_entries = self.deliveries(offers)
+        rest = replace(newer, offered_to=[id for id in newer.offered_to if id != call_id])
+        if rest.kept:
+            write.index_entries += [self.entry(rest.id).counted(self.lapses_at(rest))]
+        self._add_change(rest, write)
+        return await self._change(replace(older, offered_to=[call_id]), write) is not None
 
     async def keep_again(self, event: Event, offers: Mapping[str, Offer]) -> Event | None:
         left_by = [*event.left_by, *event.offered_to]
@@ -158,6 +171,11 @@ class Mailbox:
         ]
 
     async def _change(self, event: Event, write: Write) -> Event | None:
+        stored = self._add_change(event, write)
+        return replace(event, stored=stored) if await self._store.write(self._key, write) else None
+
+    def _add_change(self, event: Event, write: Write) -> bytes:
+        """Have the write replace the event as it was read. Returns its new bytes."""
         name, stored, now = _EVENT + event.id, dump(event), self._store.now()
         write.expect = {**write.expect, name: guard(event.stored)}
         write.put, write.proof = {**write.put, name: stored}, name
@@ -169,7 +187,7 @@ class Mailbox:
                 entry.posted(event.posted_at),
                 entry.due(now + LOOK_AFTER),
             ]
-        return replace(event, stored=stored) if await self._store.write(self._key, write) else None
+        return stored
 
 
 def _withdrawal(offers: Mapping[str, Offer]) -> Write:

@@ -1,17 +1,19 @@
-"""How a running turn gets its events. A paused run is woken by a turn that brings nothing, and so
-it gets them in this way too.
+"""How a running turn gets its events. A paused run gets them so too, in a turn with no input.
 
 Each wait is listed in a commit, and only then looks into its mailbox. It looks again whenever an
-offer's index entry comes due. What it takes leaves a receipt in the commit that records the taking.
+offer's index entry comes due. It takes the oldest event that fits it, and the commit that records
+the taking also stores a receipt.
 """
 
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 
-from rejoinder.engine import AnswerEvent, InvalidAnswer
+from rejoinder.engine import AnswerEvent
 from rejoinder.engine.host import OpenEvent
 
 from ..ledger import ids
@@ -23,8 +25,16 @@ from ..ledger.pending import PendingRequest
 from ..ledger.records import Response
 from ..stores import StoreUnavailable
 from .replica import Replica, log
+from .takers import misfit_of
 
 _TRY_AGAIN_SECONDS = 0.25
+
+
+@dataclass(slots=True)
+class _Changes:
+    begun: list[PendingRequest] = field(default_factory=list)
+    ended: list[str] = field(default_factory=list)
+    receipts: dict[str, str] = field(default_factory=dict)
 
 
 class Listener:
@@ -42,16 +52,23 @@ class Listener:
         self._one_at_a_time = asyncio.Lock()
         """So that waits which begin together get their events in the order of the code."""
         self._delivered: dict[str, str] = {}
-        self._new: list[PendingRequest] = []
-        self._unlisted: list[PendingRequest] = []
-        self._receipts: dict[str, str] = {}
+        """By wait, the id of the event that it was handed. It may yet lose a race instead."""
+        self._taken: set[str] = set()
+        """The ids of the events that this turn has taken."""
+        self._unanswered: set[str] = set()
+        """The waits that have ended with no event."""
+        self._listed: dict[str, PendingRequest] = {}
+        """The waits that this turn began, for as long as their index entries are needed."""
+        self._next = _Changes()
+        """What the next write stores."""
+        self._last = _Changes()
 
     async def fetch(self, wait: OpenEvent) -> None:
         pending = PendingRequest.of_waiting(wait.waiting())
         self._waits[pending.id] = wait, pending
         if self._parent is None or self._parent.request(pending.id) is None:
-            self._new.append(pending)
-            self._unlisted.append(pending)
+            self._listed[pending.id] = pending
+            self._next.begun.append(pending)
             await self._commit()
             self._committed = True
         await self._look(wait, pending)
@@ -62,13 +79,24 @@ class Listener:
             self._looking[call_id] = self._replica.spawn(self._look_beside(*self._waits[call_id]))
 
     def note(self, event: AnswerEvent) -> None:
-        if event.outcome == "answered" and event.request_id in self._delivered:
-            self._receipts[event.request_id] = self._delivered[event.request_id]
+        if (id := event.request_id) not in self._waits:
+            return
+        self._next.ended.append(id)
+        if event.outcome == "answered":
+            self._next.receipts[id] = self._delivered[id]
+            self._taken.add(self._delivered[id])
+        else:
+            self._unanswered.add(id)
 
     def take_news(self) -> tuple[list[PendingRequest], dict[str, str]]:
         """For the next write: the waits to list, and by wait the ids of the events taken."""
-        news, self._unlisted, self._receipts = (self._unlisted, self._receipts), [], {}
-        return news
+        # A turn's writes go one at a time, so the last has succeeded. If the waits that it ended
+        # stayed listed, each post to a long loop of waits would read them all.
+        for id in self._last.ended:
+            if pending := self._listed.pop(id, None):
+                self._replica.janitor.discard(self._expiry(pending).all_entries())
+        self._last, self._next = self._next, _Changes()
+        return self._last.begun, self._last.receipts
 
     def stop(self) -> None:
         """The run is over."""
@@ -79,17 +107,34 @@ class Listener:
     def close(self) -> None:
         """The turn is gone. The janitor sees which of the waits that it listed are still open."""
         self.stop()
-        for pending in self._new:
-            self._replica.janitor.discard_unless_pending(RequestExpiry.of(self._response, pending))
+        for pending in self._listed.values():
+            self._replica.janitor.discard_unless_pending(self._expiry(pending))
+
+    def _expiry(self, pending: PendingRequest) -> RequestExpiry:
+        return RequestExpiry.of(self._response, pending)
+
+    def _mailbox(self, pending: PendingRequest) -> Mailbox:
+        assert pending.mailbox is not None
+        replica = self._replica
+        return Mailbox(replica.store, replica.settings, self._response.tenant, pending.mailbox)
 
     async def _look_beside(self, wait: OpenEvent, pending: PendingRequest) -> None:
-        with suppress(Conflict, LeaseLost):  # the turn itself learns of these, and ends
-            await self._look(wait, pending)
+        # The turn itself learns of the first two. After an outage, the offer comes due again.
+        with suppress(Conflict, LeaseLost, StoreUnavailable):
+            if pending.id in self._unanswered:
+                await self._give_back(pending)
+            else:
+                await self._look(wait, pending)
+
+    async def _give_back(self, pending: PendingRequest) -> None:
+        """Free the event of a wait that has ended otherwise, however long this turn goes on."""
+        await self._commit()
+        mailbox = self._mailbox(pending)
+        for call_id, offer in (await mailbox.offers([pending.id])).items():
+            await mailbox.decline(call_id, offer)
 
     async def _look(self, wait: OpenEvent, pending: PendingRequest) -> None:
-        replica = self._replica
-        assert pending.mailbox is not None
-        mailbox = Mailbox(replica.store, replica.settings, self._response.tenant, pending.mailbox)
+        mailbox = self._mailbox(pending)
         async with self._one_at_a_time:
             while wait.listening:
                 try:
@@ -108,19 +153,25 @@ class Listener:
     async def _find(
         self, mailbox: Mailbox, wait: OpenEvent, pending: PendingRequest
     ) -> tuple[Event, Offer | None] | None:
-        """The event that the wait has been offered, or else the oldest kept one that fits it."""
-        offers, posted = await asyncio.gather(mailbox.offers([pending.id]), mailbox.event_ids())
-        if offer := offers.get(pending.id):
+        """The oldest event that the wait can take, with its offer unless it is a kept one."""
+        while offer := (await mailbox.offers([pending.id])).get(pending.id):
             event = await mailbox.event(offer.event)
-            if event is not None and not event.done and _fits(wait, event):
+            if event is None or event.done or not _fits(wait, event):
+                await mailbox.decline(pending.id, offer)
+            elif (older := await self._oldest_kept(mailbox, wait, event.posted_at)) is None:
                 return event, offer
-            await mailbox.decline(pending.id, offer)
-        for id in posted:
-            event = await mailbox.event(id)
-            if event is None or not event.kept or mailbox.lapses_at(event) < self._now():
-                continue
-            if event.posted_at <= (pending.deadline or event.posted_at) and _fits(wait, event):
-                return event, None
+            elif await mailbox.trade(pending.id, offer, event, older):
+                await remove(self._replica.store, [mailbox.entry(older.id).counted(0)])
+        kept = await self._oldest_kept(mailbox, wait, pending.deadline or math.inf)
+        return None if kept is None else (kept, None)
+
+    async def _oldest_kept(self, mailbox: Mailbox, wait: OpenEvent, before: float) -> Event | None:
+        async with aclosing(mailbox.kept(skip=self._taken)) as events:
+            async for event in events:
+                if event.posted_at >= before:
+                    break
+                if _fits(wait, event):
+                    return event
         return None
 
     async def _take(
@@ -143,18 +194,12 @@ class Listener:
         if claimed:
             self._delivered[pending.id] = event.id
             wait.deliver(wait.read(event.value))
-            await asyncio.sleep(0)  # if it wins a race, the next in line has nothing to look for
-
-    def _now(self) -> float:
-        return self._replica.store.now()
+            await asyncio.sleep(0)  # let it win its race, so that the losers claim nothing
 
 
 def _fits(wait: OpenEvent, event: Event) -> bool:
-    try:
-        wait.read(event.value)
-    except InvalidAnswer as misfit:
-        # The reason may quote the data, which is content.
+    if misfit := misfit_of(wait, event):
+        # Only the field is logged: the reason may quote the data, which is content.
         about = {"event_id": f"evt_{event.id}", "call_id": wait.waiting().id, "at": misfit.field}
         log.warning("A wait skips an event whose data does not fit it.", extra=about)
-        return False
-    return True
+    return misfit is None

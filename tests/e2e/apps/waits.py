@@ -60,6 +60,16 @@ async def either(ctx, job: str):
 
 
 @workflow
+async def both(ctx, job: str):
+    """Two events race. The loser is then awaited beside a step that keeps the turn running."""
+    names = ["paid", "shipped"]
+    index, _ = await ctx.race(*(ctx.wait_for(name, key=job) for name in names))
+    await ctx.step(record, job, names.pop(index))
+    await ctx.race(ctx.step(effect, job, "late"), ctx.wait_for(names[0], key=job))
+    await ctx.step(record, job, names[0])
+
+
+@workflow
 async def collect(ctx, job: str):
     try:
         while True:
@@ -101,7 +111,7 @@ async def _pay(claim, amount):
 example.pay, example.DAY = _pay, timedelta(seconds=float(os.environ.get("DAY", 86400)))
 
 agents = [nap, paid, anything, impatient, busy, either, collect, board, worded, clerk, tick]
-agents.append(example.claim)
+agents += [both, example.claim]
 
 if every := os.environ.get("EVERY"):
     schedules = [Schedule(tick, every=float(every), input="tick", caller=Caller("acme", "cron"))]

@@ -6,8 +6,9 @@ from tests.support.processes import wait_until
 
 from ..meeting.chat import withdraw
 from ..protocol.wire import at_once, output, refusal, text, why
-from ..security.site import fresh, inbox
+from ..security.site import Site, fresh, inbox
 from .acts import continued, kinds, post, posted
+from .conftest import APP
 
 
 def test_an_event_reaches_every_run_of_its_tenant_and_is_then_not_kept(site, ann, bank, job):
@@ -64,6 +65,27 @@ def test_posts_are_separate_unless_they_share_a_key(site, tenant, ann, bank, job
     posted(bank, job.name, 3)
     wait_until(lambda: "3" in job.effects, "the last event", seconds=20)
     assert job.effects == ["1", "2", "2", "3"]
+
+
+def test_a_loop_gets_events_in_the_order_of_their_posting(tmp_path):
+    with Site("redis", tmp_path, APP) as site:
+        bank, job = site.start().caller("acme"), site.job()
+        for number in range(80):
+            if number == 30:  # the rest come while it works through those that were kept
+                bank.create("collect", job.name, background=True)
+            posted(bank, job.name, number)
+        wait_until(lambda: len(job.effects) >= 80, "every event", seconds=60)
+    assert job.effects == [str(number) for number in range(80)]
+
+
+def test_an_event_that_a_loser_was_offered_is_passed_on_while_its_turn_runs(ann, bank, job):
+    with job.held():
+        paused = ann.create("both", job.name)
+        posted(bank, job.name, name="shipped")
+        # Unless a sweep comes between the two, they are ready together, and `paid` wins.
+        posted(bank, job.name)
+        wait_until(lambda: {"paid", "shipped"} <= set(job.effects), "both events", seconds=20)
+    assert continued(ann, paused)["pending"] == []
 
 
 def test_an_event_reaches_a_running_turn_and_is_checked_against_it(ann, bank, job):

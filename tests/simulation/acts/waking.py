@@ -24,6 +24,7 @@ async def note(kind: str, ticket: str, outcome: str | int, shaky: bool = False) 
     world.record(kind, ticket, outcome=outcome)
     if shaky and ticket not in world.turned_away:
         world.turned_away.add(ticket)
+        world.record("failed", ticket, outcome=outcome)
         raise BankAway
 
 
