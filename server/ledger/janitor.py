@@ -136,11 +136,13 @@ class Janitor:
         await self._store.add_entries([entry._replace(score=until) for entry in entries])
 
     async def clear_lapsed(self, index: str, entry: IndexEntry, now: float) -> bool:
-        """Empty an index of its lapsed members, and remove its `entry`. True if none is left."""
+        """Empty an index of its lapsed members. If none is left, remove its `entry`: True."""
         while lapsed := await self._store.read_index(index, 0, now, limit=_PAGE):
             await remove(self._store, lapsed)
-        # Removed before the count, so that a member that comes meanwhile is not left for good.
+        if await self._store.count(index, 0, math.inf):
+            return False  # the entry stays, so a crash before it is postponed loses nothing
         await remove(self._store, [entry])
+        # A member that came meanwhile would be left for good.
         return not await self._store.count(index, 0, math.inf)
 
 

@@ -202,6 +202,7 @@ async def end_waits(scene, clients):
         owner, taken = client.chat.owner, [e["outcome"] for e in _effects(scene, "woke").values()]
         posts = (e for e in scene.history.exchanges if e.path == "/events" and e.ok)
         if any(e.who.tenant == owner.tenant and e.body["data"] not in taken for e in posts):
+            await _quiet_after(scene, 0)  # a turn that ran across the leap would reach its limit
             scene.world.now += 3601  # an offer that nobody took is kept again within this
             await asyncio.sleep(_EXPIRY_SWEEPS * _SWEEP_SECONDS)
             await client.post(_plain(owner, {"model": "desk", "input": [client.message("drain")]}))

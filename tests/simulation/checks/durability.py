@@ -123,6 +123,8 @@ def _can_be_placed(facts, exchange):
     resent = exchange.body["input"][: -len(exchange.new)]
     if answers_in(exchange) or any(e.chat == exchange.chat for e, _ in facts.deletions):
         return False
+    if facts.deleted_from(exchange.continues):  # an erased user's deletions belong to no chat
+        return False
     if any(record_of(item.get("id", "")) == record_of(exchange.continues) for item in resent):
         return str(resent[-1].get("id")).startswith(("msg_", "fc_")) and (
             exchange.continues[5:] in resent[-1]["id"]
