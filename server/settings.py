@@ -323,8 +323,9 @@ class Settings(BaseSettings):
         grants: dict[str, set[str]] = {}
         for entry in _split(value):
             tenant, colon, agents = entry.partition(":")
-            if not (colon and tenant):
-                raise ValueError(f"{entry!r} is not of the form tenant:agent+agent")
+            # Read as names, JSON or quotes would list no real tenant, and so restrict nobody.
+            if not (colon and tenant) or tenant[0] in "{[\"'":
+                raise ValueError(f"{entry!r} is not of the form tenant:agent+agent, without quotes")
             names = (name.strip() for name in agents.split("+"))
             grants.setdefault(tenant.strip(), set()).update(filter(None, names))
         return grants

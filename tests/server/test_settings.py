@@ -43,6 +43,8 @@ def test_the_port_variable_that_kubernetes_injects_is_ignored(monkeypatch):
         ({"cors_origins": "example.com"}, "not an origin"),
         ({"trusted_proxies": "nginx"}, "'nginx' does not appear to be"),
         ({"tenant_agents": "acme"}, "tenant:agent"),
+        ({"tenant_agents": '{"acme": ["faq"]}'}, "tenant:agent"),
+        ({"tenant_agents": '"acme:faq"'}, "without quotes"),
     ],
 )
 def test_a_bad_setting_is_one_clear_line(overrides, said):
