@@ -75,9 +75,12 @@ class Metrics:
         self._turns(agent, outcome).inc()
         self._latency(agent).observe(seconds)
         if usage is not None:
-            for kind in _TOKEN_KINDS:
-                if (count := getattr(usage, f"{kind}_tokens")) > 0:
-                    self._tokens(agent, kind).inc(count)
+            self.tokens_spent(agent, usage)
+
+    def tokens_spent(self, agent: str, usage: Usage) -> None:
+        for kind in _TOKEN_KINDS:
+            if (count := getattr(usage, f"{kind}_tokens")) > 0:
+                self._tokens(agent, kind).inc(count)
 
     def first_delta(self, agent: str, seconds: float) -> None:
         self._first_delta(agent).observe(seconds)

@@ -147,9 +147,13 @@ async def _summarise(
             await run.restore()
             run.accept({}, Input(messages))
             result = await run.finish()
+    except TimeoutError:
+        limit = f"{replica.settings.max_turn_seconds:g} seconds (max_turn_seconds)"
+        raise ApiError("server_error", f"This compaction reached its limit of {limit}.") from None
     finally:
         await run.close()
         response.usage = usage_row(used)
+        replica.metrics.tokens_spent(response.agent, used)
         await limits.release_turn(replica, response)
         await limits.count_tokens(replica, caller.tenant, used)
     if result.error is not None:
