@@ -38,6 +38,7 @@ _FIELDS = frozenset(
         prompt_cache_key""",
     )
 )
+_NESTED = ("response", "item")
 _RUNNING = ("queued", "in_progress")
 _ENDINGS = {
     "response.completed": ("completed",),
@@ -91,6 +92,10 @@ def _components() -> Json:
     components = json.loads(SPEC.read_text(encoding="utf-8"))["components"]
     # The document allows only null as an echoed schema, and openai's types only an object.
     components["schemas"]["JsonSchemaResponseFormat"]["properties"]["schema"] = {"type": "object"}
+    # An event's response or item is checked by itself, against the schema of its own type.
+    for name, schema in components["schemas"].items():
+        if name.endswith("StreamingEvent"):
+            schema["properties"] |= {key: {} for key in _NESTED if key in schema["properties"]}
     return components
 
 
@@ -210,8 +215,7 @@ def _check_event(event: Json) -> None:
         check_response(event["response"])
     elif "item" in event:
         check_item(event["item"])
-    else:
-        _check_spec(kind, event)
+    _check_spec(kind, event | {key: {} for key in _NESTED if key in event})
     if kind == "error":
         check_error(event)
         _require({"code", "param"} <= event.keys(), "an error event has flat fields too", event)
