@@ -37,21 +37,31 @@ async def steer(replica: Replica, response: Response, items: list[Item]) -> str:
     if not response.store or response.in_conversation or response.from_outside:
         raise ApiError(
             "steering_not_supported",
-            "Only a stored response that its own chat began, outside any conversation object, can "
-            "be steered. Send the message once this one has ended.",
+            "A response cannot be steered if it is in a conversation object, if its own chat did "
+            "not begin it, or, over HTTP, if it is not stored. Send the message once it has ended.",
         )
-    id, limit = f"steer_{ids.mint()}", replica.settings.max_body_bytes
+    id = new_id()
     for _ in range(_MOST_TRIES):
         link = await replica.ledger.link(response.tenant, response.id)
         if link is None or not link.response.running:
             raise has_ended(link.response.status if link else "deleted")
         queue = Queue(link.steering)
-        if len(queue.entries) >= MOST_STEERS or len(new := queue.with_entry(id, items)) > limit:
-            message = f"A response takes {MOST_STEERS} steers, of {limit:,} bytes in all."
-            raise ApiError("too_many_pending_steers", message)
+        check_room(replica, len(queue.entries), len(new := queue.with_entry(id, items)))
         if await replace_queue(replica.store, replica.settings, response, queue, new):
             return id
     raise refusals.keeps_changing()
+
+
+def new_id() -> str:
+    return f"steer_{ids.mint()}"
+
+
+def check_room(replica: Replica, queued: int, size: int) -> None:
+    """Refuse one more steer after `queued` others. `size` is the bytes of all, with the new one."""
+    limit = replica.settings.max_body_bytes
+    if queued >= MOST_STEERS or size > limit:
+        message = f"A response takes {MOST_STEERS} steers, of {limit:,} bytes in all."
+        raise ApiError("too_many_pending_steers", message)
 
 
 def has_ended(status: str) -> ApiError:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from orjson import JSONEncodeError, dumps
 
+from ..errors import ApiError
 from ..ledger.items import Json, mend
+from ..ledger.records import Response
 from ..stores.rope import Data, Rope, join
+from ..turns.timeline import Encoder
 
 DONE = b"data: [DONE]\n\n"
 
@@ -29,10 +35,22 @@ def batch_of(frames: list[bytes]) -> Data:
     return Rope(map(escape, frames)) if isinstance(batch, Rope) else escape(batch)
 
 
-def last_events(batch: bytes, count: int, end: bytes) -> bytes:
-    events = batch.removesuffix(end).split(b"\n\n")[:-1]
-    kept = events[max(0, len(events) - count) :]
-    return b"".join(event + b"\n\n" for event in kept) + (end if batch.endswith(end) else b"")
+@dataclass(slots=True)
+class EventWire:
+    """A `Wire` whose log holds server-sent events."""
+
+    name: str
+    end: bytes
+    encoder: Callable[[Response], Encoder]
+    error_event: Callable[[ApiError, int], bytes]
+
+    def last(self, batch: bytes, count: int) -> bytes:
+        events = batch.removesuffix(self.end).split(b"\n\n")[:-1]
+        kept = b"".join(event + b"\n\n" for event in events[max(0, len(events) - count) :])
+        return kept + self.end if batch.endswith(self.end) else kept
+
+    def interruption(self, error: ApiError, position: int) -> bytes:
+        return escape(self.error_event(error, position))
 
 
 class Frames:

@@ -25,7 +25,7 @@ from .parse import RunInput, parse_run
 __all__ = ["ROUTES", "WIRE"]
 
 _OF_A_RESUME = ("invalid_answer", "unknown_call_id", "already_continued")
-"""The protocol reports these as a run's error. What is wrong with the request itself is HTTP's."""
+"""A `resume` that is refused ends in `RUN_ERROR`. Any other refusal is an HTTP error."""
 
 
 async def run(context: RequestContext) -> Reply:

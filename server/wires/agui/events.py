@@ -17,7 +17,8 @@ from .. import sse
 from ..responses.render import failure, pending
 
 END = b": end\n\n"
-"""A comment, which clients skip. The protocol has two last events, and a log needs one end."""
+"""Marks the end of a log. It is a comment, which clients skip: a run may end in `RUN_FINISHED` or
+in `RUN_ERROR`, so neither event can be the mark."""
 
 _FINISHED = b'data: {"type":"RUN_FINISHED"'
 
@@ -30,7 +31,8 @@ class AguiEncoder(sse.Frames):
         self._id = response.id
 
     def created(self, response: Response) -> None:
-        """`RUN_STARTED` is the connection's own. This only sends that off at once."""
+        """Log a comment, so that there is a first batch in front of which `Envelope` can put
+        `RUN_STARTED`, and the client gets that before the run has said anything."""
         self.frames.append(b": %b\n\n" % self._id.response.encode())
         self.position += 1
 
@@ -61,7 +63,8 @@ class AguiEncoder(sse.Frames):
     def ended(self, response: Response) -> None:
         calls = plain_calls(response)
         if response.waiting and not response.output:
-            # It sleeps, say. Without a message of its own, the next run would branch before it.
+            # A run that sleeps says nothing. The client still needs a message with this response's
+            # id to send back, or its next run would branch off before the sleep.
             self.opened(0, nothing := {"type": "message", "agent": response.agent})
             self.closed(0, nothing)
         for call in calls:
@@ -134,7 +137,10 @@ def as_one_run(responses: Sequence[Response]) -> bytes:
 
 
 class Envelope:
-    """The parts of a run that are its connection's. A retry has its own `runId`, but no new log."""
+    """Adds `RUN_STARTED`, the results of answers, and the run's ids to the logged events.
+
+    These cannot be in the log: a retry reads the same log, but has a `runId` of its own.
+    """
 
     def __init__(self, thread: str, run: str, answers: Sequence[Item] = ()) -> None:
         names = {"threadId": thread, "runId": run}
@@ -161,18 +167,4 @@ def _result(answer: Item) -> Json:
     }
 
 
-class AguiWire:
-    name = "ag-ui"
-    end = END
-
-    def encoder(self, response: Response) -> AguiEncoder:
-        return AguiEncoder(response)
-
-    def last(self, batch: bytes, count: int) -> bytes:
-        return sse.last_events(batch, count, END)
-
-    def interruption(self, error: ApiError, position: int) -> bytes:
-        return run_error(error)
-
-
-WIRE = AguiWire()
+WIRE = sse.EventWire("ag-ui", END, AguiEncoder, lambda error, position: run_error(error))

@@ -12,7 +12,6 @@ from ...http.fields import (
     array,
     choice,
     identifier,
-    invalid,
     mapping,
     optional,
     string,
@@ -31,9 +30,9 @@ from ...ledger.records import OWN_BY_CALLS
 from ...settings import Settings
 from ...turns.request import ByHistory, Cause, TurnRequest
 from ..chat.parse import tool_calls
+from ..parsing import parse_body, parse_content
 from ..responses.items import check_count
 from ..responses.options import parse_options
-from ..responses.parse import parse_body
 from .events import WIRE
 
 
@@ -94,7 +93,11 @@ def _resume(entries: list[Any]) -> tuple[list[Item], list[str]]:
 
 
 def _with_answers(items: list[Item], answers: list[Item], cancelled: list[str]) -> list[Item]:
-    """Without the calls, nothing tells a new message from the one that led to the interrupt."""
+    """The history with the answers at its end.
+
+    If it lacks the interrupts' tool calls, only the answers are kept: its last user message could
+    then be a new one, or the one that led to the interrupt, and must not run twice.
+    """
     resumed = {*cancelled, *(answer.call_id for answer in answers)}
     if not any(item.kind == "call" and item.call_id in resumed for item in items):
         return answers
@@ -122,7 +125,7 @@ def _message(raw: Any, at: str) -> list[Item]:
         case "tool":
             id = identifier(raw.get("toolCallId"), f"{at}.toolCallId")
             error = optional(string, raw.get("error"), f"{at}.error")
-            parts = _content(raw.get("content"), f"{at}.content")
+            parts = parse_content(raw.get("content"), f"{at}.content", _part)
             return [output_item_of(id, [*parts, Text(f"\nError: {error}")] if error else parts)]
         case "assistant":
             text = optional(string, raw.get("content"), f"{at}.content")
@@ -130,18 +133,10 @@ def _message(raw: Any, at: str) -> list[Item]:
             items += tool_calls(raw.get("toolCalls"), f"{at}.toolCalls")
             items = items or [reasoning_item([])]  # it says nothing, but its id names a response
         case role:
-            return [message_item(role, _content(raw.get("content"), f"{at}.content"))]
+            return [message_item(role, parse_content(raw.get("content"), f"{at}.content", _part))]
     for item in items[:1]:
         item.id = optional(string, raw.get("id"), f"{at}.id")
     return items
-
-
-def _content(raw: Any, at: str) -> list[Part]:
-    if type(raw) is str:
-        return [Text(raw)]
-    if type(raw) is not list:
-        raise invalid(at, "a string or a list of content parts", raw)
-    return [_part(part, f"{at}[{index}]") for index, part in enumerate(raw)]
 
 
 def _part(raw: Any, at: str) -> Part:

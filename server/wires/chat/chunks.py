@@ -81,18 +81,4 @@ def without_usage(response: Response, batch: bytes) -> bytes:
     return batch
 
 
-class ChatWire:
-    name = "chat"
-    end = sse.DONE
-
-    def encoder(self, response: Response) -> ChatEncoder:
-        return ChatEncoder(response)
-
-    def last(self, batch: bytes, count: int) -> bytes:
-        return sse.last_events(batch, count, self.end)
-
-    def interruption(self, error: ApiError, position: int) -> bytes:
-        return sse.escape(_error(error))
-
-
-WIRE = ChatWire()
+WIRE = sse.EventWire("chat", sse.DONE, ChatEncoder, lambda error, position: _error(error))

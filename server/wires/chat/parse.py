@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rejoinder.engine import Caller, Declined, Part, Text
+from rejoinder.engine import Caller, Declined, Part
 
 from ...errors import ApiError
 from ...http.fields import (
@@ -23,9 +23,9 @@ from ...ledger.items import ROLES, Item, Json, call_item, message_item, output_i
 from ...ledger.records import BY_CALLS, IN_WORDS
 from ...settings import Settings
 from ...turns.request import ByHistory, Cause, TurnRequest
+from ..parsing import parse_body, parse_content
 from ..responses.items import check_count, parse_part, without_thoughts
 from ..responses.options import declares_request_info, parse_options
-from ..responses.parse import parse_body
 from .chunks import WIRE
 
 _SAME_OPTIONS = (
@@ -117,14 +117,14 @@ def _message(raw: Any, at: str) -> list[Item]:
     role = choice(mapping(raw, at).get("role"), f"{at}.role", (*ROLES, "tool"))
     if role == "assistant":
         return _reply(raw, at)
-    parts = _content(raw.get("content"), f"{at}.content")
+    parts = parse_content(raw.get("content"), f"{at}.content", _part)
     if role != "tool":
         return [message_item(role, parts)]
     return [output_item_of(identifier(raw.get("tool_call_id"), f"{at}.tool_call_id"), parts)]
 
 
 def _reply(raw: Json, at: str) -> list[Item]:
-    parts, _ = without_thoughts(_content(raw.get("content") or [], f"{at}.content"))
+    parts, _ = without_thoughts(parse_content(raw.get("content") or [], f"{at}.content", _part))
     if refusal := optional(string, raw.get("refusal"), f"{at}.refusal"):
         parts.append(Declined(refusal))
     calls = tool_calls(raw.get("tool_calls"), f"{at}.tool_calls")
@@ -140,14 +140,6 @@ def tool_calls(raw: Any, at: str) -> list[Item]:
         name = identifier(function.get("name"), f"{where}.function.name")
         calls.append(call_item(id, name, function.get("arguments")))
     return calls
-
-
-def _content(raw: Any, at: str) -> list[Part]:
-    if type(raw) is str:
-        return [Text(raw)]
-    if type(raw) is not list:
-        raise invalid(at, "a string or a list of content parts", raw)
-    return [_part(part, f"{at}[{index}]") for index, part in enumerate(raw)]
 
 
 def _part(raw: Any, at: str) -> Part:

@@ -25,7 +25,8 @@ from ...turns.conversations import Conversations
 from ...turns.idempotency import by_alias
 from ...turns.request import AfterResponse, InConversation, TurnRequest
 from ...turns.responses import may_retrieve
-from ..responses.parse import parse_body, turn_request
+from ..parsing import parse_body
+from ..responses.parse import turn_request
 from ..responses.render import render_response
 
 Routes = Iterable[tuple[str, str, Handler]]
@@ -88,7 +89,10 @@ def _strings_of(reference: Json) -> Json:
 
 
 def _agent(context: RequestContext, referred: str | None, model: str | None) -> str | None:
-    """Either name may be that of a deployment, which says nothing of what is served here."""
+    """The agent to run, or None for the one that is continued or the only one served.
+
+    Either name may be that of a deployment in Foundry, and so match nothing that is served here.
+    """
     served = [agent.name for agent in context.replica.served_to(context.caller)]
     if model is not None and model.removesuffix(CHAT) in served and referred not in served:
         return model
@@ -134,7 +138,7 @@ def _translating(handler: Handler) -> Handler:
 
 
 def _under(given: str, other_ids: list[str], reply: Reply) -> Reply:
-    """If the reply is the object that was asked for, it gets the id by which it was."""
+    """If the reply is an object with one of `other_ids`, give it the id that the client used."""
     body = bytes(getattr(reply, "body", b""))
     for start in (b'{"id":%b' % dumps(id) for id in other_ids):
         if body.startswith(start):

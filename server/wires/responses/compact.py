@@ -14,8 +14,9 @@ from ...ledger.items import message_item
 from ...settings import Settings
 from ...turns import compacting
 from ...turns.request import TurnRequest
+from ..parsing import parse_body
 from .items import pack
-from .parse import parse_body, turn_request
+from .parse import turn_request
 from .render import render_usage
 
 

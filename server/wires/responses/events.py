@@ -8,7 +8,7 @@ from ...errors import ApiError
 from ...ledger.items import Json, OutputItem, listed_output, mend, output_part
 from ...ledger.records import RESPONSES_WIRE, Response
 from ...stores.rope import LARGE, Data
-from ..sse import DONE, batch_of, escape, last_events
+from ..sse import DONE, EventWire, batch_of
 from .render import failure, render_response
 from .tools import as_declared
 
@@ -147,20 +147,10 @@ class ResponsesEncoder:
             self.frames.append(frame)
 
 
-class ResponsesWire:
-    name = RESPONSES_WIRE
-    end = DONE
-
-    def encoder(self, response: Response) -> ResponsesEncoder:
-        return ResponsesEncoder(response)
-
-    def last(self, batch: bytes, count: int) -> bytes:
-        return last_events(batch, count, DONE)
-
-    def interruption(self, error: ApiError, position: int) -> bytes:
-        """It repeats the last sequence number, so that a client that resumes misses nothing."""
-        fields = {"code": error.code, "type": error.type, "message": error.message, "param": None}
-        return escape(_frame("error", max(position - 1, 0), _error_fields(fields)))
+def _interruption(error: ApiError, position: int) -> bytes:
+    """It repeats the last sequence number, so that a client that resumes misses nothing."""
+    fields = {"code": error.code, "type": error.type, "message": error.message, "param": None}
+    return _frame("error", max(position - 1, 0), _error_fields(fields))
 
 
-WIRE = ResponsesWire()
+WIRE = EventWire(RESPONSES_WIRE, DONE, ResponsesEncoder, _interruption)

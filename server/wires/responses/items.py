@@ -33,6 +33,7 @@ from ...ledger.items import (
     output_item_of,
     reasoning_item,
 )
+from ..parsing import parse_content
 from .tools import flat_name
 
 _Object = dict[str, Any]
@@ -122,14 +123,7 @@ def _item(raw: Any, at: str) -> Item:
 
 def _message(raw: _Object, at: str) -> Item:
     role = choice(raw.get("role"), f"{at}.role", tuple(ROLES))
-    content = raw.get("content")
-    parts: list[Part]
-    if type(content) is str:
-        parts = [Text(content)]
-    elif type(content) is list:
-        parts = _parts(content, f"{at}.content")
-    else:
-        raise invalid(f"{at}.content", "a string or a list of content parts", content)
+    parts = parse_content(raw.get("content"), f"{at}.content", parse_part)
     if role != "assistant":
         return message_item(role, parts)
 
@@ -195,7 +189,7 @@ def _function_output(raw: _Object, at: str) -> Item:
     output = raw["output"]
     if not (type(output) is list and _are_parts(output)):
         return output_item(call_id, output)
-    return output_item_of(call_id, _parts(output, f"{at}.output"))
+    return output_item_of(call_id, parse_content(output, f"{at}.output", parse_part))
 
 
 def _approval_response(raw: _Object, at: str) -> Item:
@@ -230,10 +224,6 @@ def _is_part(value: Any) -> bool:
     if kind == "text":
         return type(value.get("text")) is str
     return kind in ("input_text", "output_text", "input_image", "input_file", "input_video")
-
-
-def _parts(raw: list[Any], at: str) -> list[Part]:
-    return [parse_part(entry, f"{at}[{index}]") for index, entry in enumerate(raw)]
 
 
 def parse_part(raw: Any, at: str) -> Part:

@@ -7,28 +7,18 @@ from typing import Any
 from rejoinder.engine import Caller
 
 from ...errors import ApiError
-from ...http.body import MAX_VALUES, parse_json
 from ...http.fields import boolean, identifier, optional, string, unsupported
 from ...ledger.items import Json
 from ...ledger.records import BY_CALLS, IN_WORDS
 from ...settings import Settings
 from ...turns.request import AfterResponse, ByHistory, Cause, InConversation, Target, TurnRequest
+from ..parsing import parse_body
 from .items import parse_items
 from .options import declares_request_info, parse_options
 
 
 def parse_create(body: bytes, caller: Caller, settings: Settings) -> TurnRequest:
-    raw = parse_body(body, settings)
-    return turn_request(raw, caller, settings)
-
-
-def parse_body(body: bytes, settings: Settings) -> Json:
-    most_values = max(MAX_VALUES, 50 * settings.max_items)
-    raw = parse_json(body, max_depth=settings.max_depth, max_values=most_values)
-    if not raw and b"{" not in body:
-        message = 'The request has no body. Send JSON, such as {"input": "Hello"}.'
-        raise ApiError("invalid_json", message)
-    return raw
+    return turn_request(parse_body(body, settings), caller, settings)
 
 
 def turn_request(raw: Json, caller: Caller, settings: Settings) -> TurnRequest:

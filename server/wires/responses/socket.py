@@ -11,44 +11,36 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
 
 from orjson import dumps
 
 from rejoinder.engine.host import dumps as dumps_any
 
-from ...errors import ApiError, quote
+from ...errors import ApiError
 from ...http.endpoint import RequestContext, as_api_error, off_the_loop
 from ...http.fields import boolean, choice, identifier, optional, unsupported
 from ...http.replies import begin_turn
 from ...http.sockets import Socket
 from ...ledger.items import Json
 from ...ledger.records import Response
-from ...turns import follow, responses, steering
+from ...turns import follow
 from ...turns.admission import Ticket
 from ...turns.draft import empty_response
 from ...turns.receipts import events_for
+from ...turns.request import AfterResponse
+from ..parsing import parse_body
 from ..sse import DONE
-from . import steer
 from .events import WIRE
-from .parse import parse_body, turn_request
+from .parse import turn_request
+from .socket_steering import Steering
 from .unstored import Unstored
 
 MOST_OPEN = 16
 """Requests that run or wait their turn on one socket."""
 
 _ERROR = b'{"type":"error"'
-_STEER_CODES = {"invalid_request": "invalid_input", "not_found": "response_not_found"}
-
-
-@dataclass(slots=True)
-class _Running:
-    """A response that the socket is following."""
-
-    response: Response
-    lane: str | None
-    steers: list[Json] = field(default_factory=list)
 
 
 async def serve(socket: Socket) -> None:
@@ -63,9 +55,7 @@ class _Session:
         self._lanes: defaultdict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._open: dict[asyncio.Task[None], tuple[str | None, int]] = {}
         """The lane and the size of each request that has not ended."""
-        self._running: dict[str, _Running] = {}
-        self._steering = asyncio.Lock()
-        """Held while a steer is being queued, so that the end of its response cannot miss it."""
+        self._steering = Steering(socket.replica, self._unstored)
 
     async def run(self) -> None:
         try:
@@ -85,8 +75,9 @@ class _Session:
                 lane = optional(_lane, raw.get("stream_id"), "stream_id")
                 kinds = ("response.create", "response.steer")
                 if choice(raw.get("type"), "type", kinds) == "response.steer":
-                    async with self._steering:
-                        return await self._steer(context, raw, size)
+                    async with self._steering.lock:
+                        event, lane = await self._steering.take(context, raw, size)
+                        return await self._send([dumps_any(event)], lane)
                 self._check_room(size)
             except Exception as error:
                 return await self._refuse(error, lane)
@@ -130,29 +121,37 @@ class _Session:
         request.stream = True
         size += self._unstored.resolve(request)
         if optional(boolean, raw.get("generate"), "generate") is False:
-            ticket: Ticket | None = Ticket(empty_response(request, self._replica.store.now()))
+            ticket = Ticket(empty_response(request, self._replica.store.now()))
         else:
             ticket = await begin_turn(context, request)
-        while ticket is not None:
-            running = self._running[id := ticket.response.id.response] = _Running(
-                ticket.response, lane
-            )
-            try:
+
+        async def go_on() -> Ticket:
+            """Continue `ended` on the same options, with nothing but its steers as new input."""
+            nonlocal request, size
+            request = replace(request, target=AfterResponse(ended.id.response), items=(), echo={})
+            size = self._unstored.resolve(request)
+            return await begin_turn(context, request)
+
+        while True:
+            async with self._steering.following(ticket.response, lane) as followed:
                 ended, last = await self._relay(context, ticket, lane)
                 if ended.broken:
-                    self._unstored.forget(raw.get("previous_response_id"))
+                    self._unstored.forget(request.echo.get("previous_response_id"))
                 elif not ended.store:
                     self._unstored.keep(request, ended, size)
                 await self._send(last, lane)
-            finally:
-                async with self._steering:
-                    self._running.pop(id, None)
-            ticket = await self._after_steering(ended, running)
+            outcome = await self._steering.after(ended, followed, go_on)
+            if not isinstance(outcome, Ticket):
+                return await self._send([dumps_any(event) for event in outcome], lane)
+            ticket = outcome
 
     async def _relay(
         self, context: RequestContext, ticket: Ticket, lane: str | None
     ) -> tuple[Response, list[bytes]]:
-        """Send all but the last events, on which the client may act. Returns those."""
+        """Send a turn's events, and return the ended response with the last batch unsent.
+
+        The client may continue the response as soon as it has those, so it must be kept first.
+        """
         replica, response, turn = self._replica, ticket.response, ticket.turn
         try:
             async for batch, _ in events_for(replica, context.caller, response, turn, WIRE):
@@ -166,56 +165,6 @@ class _Session:
                 turn.cancel()
             raise
         return await follow.result(replica, response, turn), events
-
-    # response.steer
-
-    async def _steer(self, context: RequestContext, raw: Json, size: int) -> None:
-        given = identifier(raw.get("previous_response_id"), "previous_response_id")
-        submission = {"previous_response_id": given, "input": raw.get("input", "")}
-        running = self._running.get(given)
-        try:
-            items = await off_the_loop(size, steer.parse_input, raw.get("input"), self._settings)
-            if running is None or not running.response.visible_to(context.caller):
-                raise await self._not_running(context, given)
-            submission["id"] = id = await steering.steer(self._replica, running.response, items)
-            running.steers.append(submission)
-            event = steer.accepted(id, given)
-        except ApiError as error:
-            is_input = (error.param or "").startswith("input")
-            code = "invalid_input" if is_input else _STEER_CODES.get(error.code, error.code)
-            event = steer.failed(submission, code, error.message)
-        await self._send([dumps_any(event)], running.lane if running else None)
-
-    async def _not_running(self, context: RequestContext, given: str) -> ApiError:
-        if given in self._unstored:
-            return steering.has_ended("completed")
-        response = (await responses.find(self._replica, context.caller, given)).response
-        if not response.running:
-            return steering.has_ended(response.status)
-        message = f"Response {quote(given)} runs on another connection. Steer it over HTTP."
-        return ApiError("not_found", message)
-
-    async def _after_steering(self, ended: Response, running: _Running) -> Ticket | None:
-        """The successor to follow next, if there is one. Else say what became of each steer."""
-        if not running.steers and not ended.steered:
-            return None
-        code, why = "response_not_active", "The response failed or was cancelled."
-        try:
-            if ticket := await steering.successor(
-                self._replica, ended.tenant, ended.id, stream=True
-            ):
-                return ticket
-            lost = ended.broken
-        except Exception as error:
-            lost, code, why = True, "successor_creation_failed", as_api_error(error).message
-            ids = [each["id"] for each in running.steers]
-            await steering.take_back(self._replica, ended, ids)
-        events = [
-            steer.failed(each, code, why) if lost else steer.pending(each["id"], ended)
-            for each in running.steers
-        ]
-        await self._send([dumps_any(event) for event in events], running.lane)
-        return None
 
     # Sending.
 

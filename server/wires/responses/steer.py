@@ -13,8 +13,8 @@ from ...ledger.items import Item, Json
 from ...ledger.records import Response
 from ...settings import Settings
 from ...turns import responses, steering
+from ..parsing import parse_body
 from .items import parse_items
-from .parse import parse_body
 from .tools import as_declared
 
 

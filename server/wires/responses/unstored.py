@@ -6,7 +6,7 @@ resending its history over HTTP: a new run, with the transcript but without the 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from orjson import dumps
 
@@ -26,6 +26,9 @@ class _Kept:
     model: str
     items: list[Item]
     size: int
+    steers: list[Item] = field(default_factory=list)
+    """Messages that came while it ran. Whichever request continues it begins with them."""
+    steers_size: int = 0
 
 
 class Unstored:
@@ -39,23 +42,33 @@ class Unstored:
         if not isinstance(target, AfterResponse) or (kept := self._kept.get(target.id)) is None:
             return 0
         request.target, request.model = kept.start, request.model or kept.model
-        request.items = [*kept.items, *request.items]
+        request.items = [*kept.items, *kept.steers, *request.items]
         request.echo["previous_response_id"] = target.id
         if len(request.items) > (limit := self._settings.max_items):
             message = f"This chain of unstored responses has over {limit:,} items (max_items)."
             raise ApiError("request_too_large", message, param="previous_response_id")
-        return kept.size
+        return kept.size + kept.steers_size
 
     def keep(self, request: TurnRequest, response: Response, size: int) -> None:
-        """`size` is that of the request with its history. The oldest make room."""
+        """`size` is that of the request with its history. The oldest are dropped to make room."""
         output = response.listed_output()
         items = [from_listed(item | {"id": None} if "status" in item else item) for item in output]
         kept, size = self._kept, size + len(dumps(output))
         kept[response.id.response] = _Kept(
             request.target, response.model, [*request.items, *items], size
         )
-        room = self._settings.max_body_bytes
-        while len(kept) > _MOST_KEPT or sum(each.size for each in kept.values()) > room:
+        self._make_room()
+
+    def queue(self, response: Response, steers: list[Item], size: int) -> bool:
+        """Set the messages that wait for a response's successor. False if it is not kept."""
+        if (kept := self._kept.get(response.id.response)) is not None:
+            kept.steers, kept.steers_size = steers, size
+            self._make_room()
+        return response.id.response in self
+
+    def _make_room(self) -> None:
+        kept, room = self._kept, self._settings.max_body_bytes
+        while len(kept) > _MOST_KEPT or sum(k.size + k.steers_size for k in kept.values()) > room:
             del kept[next(iter(kept))]
 
     def forget(self, id: object) -> None:

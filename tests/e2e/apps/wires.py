@@ -117,4 +117,15 @@ async def artist(ctx: Context, text: str) -> None:
 
 helper = Agent("helper", ScriptedModel(script, keep=0), tools=[work])
 
-agents = [artist, nap, recall, pay, pair, chorus, flood, helper, delivery]
+
+async def slow_script(prompt):
+    """Takes as long as the job that the user names, and then calls the client's tool."""
+    if not prompt.tools:
+        return script(prompt)
+    await passage(prompt.messages[-1].text)
+    return ScriptedModel.call(prompt.tools[0].name)
+
+
+slow_helper = Agent("slow_helper", ScriptedModel(slow_script, keep=0))
+
+agents = [slow_helper, artist, nap, recall, pay, pair, chorus, flood, helper, delivery]

@@ -51,6 +51,39 @@ def test_any_other_workflow_takes_them_as_its_next_turn(socket, job):
     assert text(socket.ended()) == f"2: wait {job.name}|more"
 
 
+def test_an_unstored_response_takes_them_too_and_so_does_its_successor(socket, site, tenant, job):
+    options, second = {"store": False, "metadata": {"a": "b"}}, site.job()
+    with second.held():
+        with job.held():
+            running = socket.begin("helper", works_on(job), **options)
+            socket.steer(running, works_on(second))
+        assert socket.ended()["status"] == "completed"
+        following = socket.until("response.created")["response"]
+        socket.steer(following, "Be brief.")
+    socket.ended()
+    last = socket.ended()
+    assert [following["previous_response_id"], last["previous_response_id"]] == [
+        running["id"],
+        following["id"],
+    ]
+    assert told(last)["heard"] == [works_on(job), works_on(second), "Be brief."]
+    assert {name: last[name] for name in options} == options
+    assert [row for row in site.stored(tenant) if row.startswith(b"rejoinder:{")] == []
+
+
+def test_unstored_they_wait_for_a_tools_output(socket, job):
+    tools = [{"type": "function", "name": "grep"}]
+    with job.held():
+        running = socket.begin("slow_helper", job.name, store=False, tools=tools)
+        accepted = [socket.steer(running, str(number)) for number in range(17)]
+    assert accepted.pop()["error"]["code"] == "too_many_pending_steers"
+    called, pending = socket.ended(), [socket.until("response.steer.pending") for _ in accepted]
+    assert [each["steer"] for each in pending] == [each["steer"] for each in accepted]
+    [stub] = pending[0]["required_input"]
+    seen = told(socket.create(None, [stub | {"output": "Found."}], called, store=False))
+    assert (seen["heard"], seen["results"]) == ([job.name, *map(str, range(16))], ["Found."])
+
+
 def test_they_wait_for_an_answer_and_never_are_one(socket, job):
     with job.held():
         running = socket.begin("pay", f"{job.name} later")
@@ -79,9 +112,11 @@ def test_what_cannot_be_taken_is_handed_back(socket, ann, bob, job):
     assert code(socket.create("recall", "a")) == "response_already_completed"
     assert code(bob.create("recall", "a")) == "response_not_found"
     with job.held():
-        assert code(socket.begin("recall", f"wait {job.name}", store=False)) == (
-            "steering_not_supported"
-        )
+        conversation = ann.http.post("/conversations", json={}).json()["id"]
+        running = socket.begin("recall", f"wait {job.name}", conversation=conversation)
+        assert code(running) == "steering_not_supported"
+        socket.send("response.steer", previous_response_id=running["id"], input="a", model="pay")
+        assert socket.until("response.steer.failed")["error"]["code"] == "invalid_input"
     socket.ended()
     with job.held():
         running = socket.begin("recall", f"wait {job.name}")
