@@ -7,7 +7,6 @@ import contextlib
 import os
 import re
 import time
-from functools import lru_cache
 from typing import Any, cast
 
 from starlette.middleware.cors import CORSMiddleware
@@ -20,11 +19,10 @@ from ..errors import ApiError, quote
 from ..settings import Settings
 from ..telemetry.logs import log_context
 from ..turns.in_flight import FREE_BYTES, BytesInFlight
-from .auth import is_loopback
+from .origins import LocalOnly, NoForms
 
 _PROBES = frozenset({"/healthz", "/readyz", "/readiness"})
 _REQUEST_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
-_IP_ADDRESS = re.compile(r"[\d.]+|.*:.*")
 
 # A body of up to this size fits the socket's buffers, so its sender is never stuck in a write.
 _SMALL_BODY = 16 * 1024
@@ -46,7 +44,7 @@ def wrap(app: ASGIApp, settings: Settings, *, authenticated: bool) -> ASGIApp:
     if settings.trusted_proxies:
         trusted = "*" if "*" in settings.trusted_proxies else list(settings.trusted_proxies)
         app = cast(ASGIApp, ProxyHeadersMiddleware(cast(Any, app), trusted))
-    return _Edge(app, settings, _NoForms(settings) if authenticated else _LocalOnly(settings))
+    return _Edge(app, settings, NoForms(settings) if authenticated else LocalOnly(settings))
 
 
 def error_response(error: ApiError) -> Response:
@@ -62,7 +60,7 @@ async def refuse_socket(error: ApiError, scope: Scope, receive: Receive, send: S
 
 
 class _Edge:
-    def __init__(self, app: ASGIApp, settings: Settings, guard: _LocalOnly | _NoForms) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, guard: LocalOnly | NoForms) -> None:
         self._app = app
         self._prefix = settings.root_path
         self._guard = guard
@@ -116,89 +114,6 @@ class _Edge:
 def _without(path: str, prefix: str) -> str:
     rest = path.removeprefix(prefix)
     return rest if not rest or rest[0] == "/" else path
-
-
-def _origin_refusal(headers: dict[bytes, bytes], allowed: set[str]) -> str | None:
-    # Only the browser can set Sec-Fetch-Site, and it holds when a proxy has rewritten Host.
-    if b"origin" not in headers or headers.get(b"sec-fetch-site") == b"same-origin":
-        return None
-    origin = headers[b"origin"].decode("latin-1").lower()
-    if origin.partition("://")[2] == headers.get(b"host", b"").decode("latin-1").lower() != "":
-        return None
-    if origin in allowed or "*" in allowed:
-        return None
-    return (
-        f"Pages from {quote(origin)} may not call this server. "
-        "Add the origin to REJOINDER_CORS_ORIGINS."
-    )
-
-
-class _NoForms:
-    """With authentication, keeps another site's page from acting on its visitor's cookie.
-
-    A browser asks the server's leave before it sends JSON or a DELETE there, but not before it
-    opens a WebSocket, or posts a form or plain text. Each could hold an approval.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self._origins = set(settings.cors_origins)
-
-    def refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> str | None:
-        if scope["type"] == "websocket":
-            return _origin_refusal(headers, self._origins)
-        if b"origin" not in headers or scope["method"] != "POST":
-            return None
-        media_type = headers.get(b"content-type", b"").partition(b";")[0].strip().lower()
-        if media_type == b"application/json":
-            return None
-        return _origin_refusal(headers, self._origins)
-
-
-class _LocalOnly:
-    """With no authentication, keeps out other machines and the pages in the operator's browser.
-
-    A page can post to localhost directly, which its Origin gives away, or point its own name at
-    127.0.0.1, which its Host does.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self._open = settings.allow_unauthenticated
-        self._hosts = {_host_name(host) for host in settings.allowed_hosts}
-        self._origins = set(settings.cors_origins)
-        self._address_refusal = lru_cache(maxsize=64)(self._check_address)
-
-    def refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> str | None:
-        server = scope.get("server")
-        why = self._address_refusal(server[0] if server else "", headers.get(b"host", b""))
-        return why or _origin_refusal(headers, self._origins)
-
-    def _check_address(self, socket_address: str, host: bytes) -> str | None:
-        local = is_loopback(socket_address)
-        # An in-process test client gives a name here, and a Unix socket a path.
-        if not (self._open or local) and _IP_ADDRESS.fullmatch(socket_address):
-            return (
-                "This server has no authentication, so it answers only on loopback. "
-                "Set REJOINDER_API_KEYS, or REJOINDER_ALLOW_UNAUTHENTICATED=true."
-            )
-        if not self._hosts and (self._open or not local):
-            return None
-        name = _host_name(host.decode("latin-1"))
-        if is_loopback(name) or name.endswith(".localhost") or not name:
-            return None
-        if any(_matches(name, allowed) for allowed in self._hosts):
-            return None
-        return (
-            f"This server has no authentication, and does not answer to the host {quote(name)}. "
-            "Add it to REJOINDER_ALLOWED_HOSTS, or set REJOINDER_API_KEYS."
-        )
-
-
-def _host_name(host: str) -> str:
-    return re.sub(r":\d*$", "", host.lower()).rstrip(".")
-
-
-def _matches(name: str, allowed: str) -> bool:
-    return allowed in ("*", name) or (allowed.startswith("*.") and name.endswith(allowed[1:]))
 
 
 class _Upload:
