@@ -61,8 +61,23 @@ async def desk(ctx: Context, messages: list[Message]) -> None:
     await SCRIPTS[name](ctx, number)
 
 
-SERVED = [desk]
-"""An act may add a workflow of its own."""
+@workflow
+async def counter(ctx: Context, text: str) -> str:
+    """What chat windows talk to. It records each request that it makes, and the answer."""
+    who = f"{ctx.caller.user}@{ctx.caller.tenant}"
+    if text == "ask":
+        ticket = await ctx.step(draw)
+
+        async def announce(request, call_id):
+            await _record_window("asked", {"number": ticket, "call_id": call_id, "who": who})
+
+        answer = await ctx.ask("Which account?", notify=announce)
+        await ctx.step(_record_window, "answered", {"number": ticket, "answer": answer})
+    return "ok"
+
+
+async def _record_window(kind: str, details: dict) -> None:
+    outside().record(f"window {kind}", "", **details)
 
 
 async def draw() -> int:

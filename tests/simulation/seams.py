@@ -19,7 +19,7 @@ from rejoinder.server.background.webhooks import Webhooks
 from rejoinder.server.ledger.people import UserErasure
 from rejoinder.server.stores import StoreUnavailable
 
-from .agents import SERVED, desk
+from .agents import counter, desk
 from .history import EPOCH, LAST_FIRING, PEOPLE
 from .store import Data, MemoryStore
 
@@ -93,7 +93,7 @@ async def _receive_webhook(sender, body, headers):
 
 def _build_app(**more):
     return create_app(
-        SERVED,
+        [desk, counter],
         api_keys=[f"{person.entry}:{person.key}" for person in PEOPLE],
         lease_seconds=LEASE_SECONDS,
         retention_seconds=RETENTION_SECONDS,

@@ -7,33 +7,8 @@ import asyncio
 import re
 from dataclasses import dataclass, field
 
-from rejoinder import Context, workflow
-
-from ..agents import SERVED, draw, outside
 from ..history import CUSTOMERS, Exchange, Person
 from . import act
-
-
-@workflow
-async def counter(ctx: Context, text: str) -> str:
-    """Records each request that it makes, and its answer."""
-    who = f"{ctx.caller.user}@{ctx.caller.tenant}"
-    if text == "ask":
-        ticket = await ctx.step(draw)
-
-        async def announce(request, call_id):
-            await record("asked", {"number": ticket, "call_id": call_id, "who": who})
-
-        answer = await ctx.ask("Which account?", notify=announce)
-        await ctx.step(record, "answered", {"number": ticket, "answer": answer})
-    return "ok"
-
-
-async def record(kind: str, details: dict) -> None:
-    outside().record(f"window {kind}", "", **details)
-
-
-SERVED.append(counter)
 
 
 @dataclass(eq=False)
@@ -76,6 +51,7 @@ async def _say(client, window):
     body = {"model": "counter", "messages": sent, "stream": client.chance(0.3)}
     exchange = Exchange(window.who, "POST", "/chat/completions", body, name=window.name)
     if not (await client.exchange(exchange)).ok:
+        assert exchange.code != "model_not_found", "The windows would test nothing."
         return
     if body["stream"]:
         parts = [
