@@ -11,6 +11,7 @@ from websockets.protocol import State
 from ..http.sockets import MANY_FRAMES
 
 _LINGER_SECONDS = 10
+_MOST_UNSENT_PONGS = 500
 _FINAL_TEXT = 0x81
 _SHORT, _MEDIUM, _LONG = Struct("!BB").pack, Struct("!BBH").pack, Struct("!BBQ").pack
 
@@ -25,6 +26,8 @@ def _frame(text: bytes) -> bytes:
 
 
 class SocketProtocol(WebSocketsSansIOProtocol):
+    _unsent_pongs = 0
+
     async def run_asgi(self) -> None:
         self.scope["extensions"][MANY_FRAMES] = {}
         await super().run_asgi()
@@ -41,7 +44,9 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         self.transport.write(b"".join(map(_frame, message["texts"])))
 
     def handle_ping(self) -> None:
-        if self.writable.is_set():
-            super().handle_ping()
-        else:  # the pongs of a client that pings and does not read would pile up here
+        """A slow reader's pings are answered. A flood of them would pile up pongs here."""
+        self._unsent_pongs = 0 if self.writable.is_set() else self._unsent_pongs + 1
+        if self._unsent_pongs > _MOST_UNSENT_PONGS:
             self.transport.abort()
+        else:
+            super().handle_ping()

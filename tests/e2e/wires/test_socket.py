@@ -180,3 +180,21 @@ def test_a_socket_that_stops_reading_is_dropped_and_its_turn_ends(strict_site, t
         running = socket.begin("flood", "150")
         wait_until(lambda: "Nothing was read" in strict_site.output(), "the socket to be dropped")
     assert api.read(running)["status"] == "completed"
+
+
+def test_a_client_that_is_behind_with_reading_may_ping(ann):
+    with opened(ann, max_queue=1) as socket:
+        running = socket.begin("flood", "150")
+        ann.ended(running)  # its 15 MB of deltas are far more than the buffers on the way can hold
+        pong = socket.raw.ping()
+        assert socket.ended()["status"] == "completed"
+        assert pong.wait(60)
+
+
+def test_a_flood_of_pings_that_reads_nothing_is_dropped(ann):
+    with opened(ann, max_queue=1, close_timeout=0) as socket:
+        ann.ended(socket.begin("flood", "150"))
+        with pytest.raises(ConnectionClosed):
+            for _ in range(1000):
+                socket.raw.ping()
+            socket.ended()
