@@ -14,8 +14,8 @@ from .patterns.sequential import sequential
 from .quorum import quorum
 from .requests import Approval, HandoffUserInput, OutputReview, PlanReview, Review, ToolApproval
 from .tools.functions import tool
+from .tools.handoffs import Transfer
 from .tools.mcp import MCP
-from .tools.toolbox import Transfer
 
 __all__ = [
     "MCP",

@@ -20,7 +20,9 @@ from ..requests import ClientTool, EditableApproval, ToolApproval
 from ..schemas import as_input, read_json, schema_of
 from ..scopes import Scope, scope
 from ..tools.functions import invoke
-from ..tools.toolbox import AroundTool, Offered, Toolbox, ToolRoute, Transfer, VotedRoute
+from ..tools.handoffs import Transfer
+from ..tools.routes import ToolRoute, VotedRoute
+from ..tools.toolbox import AroundTool, Offered, Toolbox
 from .asking import AroundModel, Asker, Write, silent
 from .compaction import SMALLEST_BUDGET, summarise
 from .options import with_format, with_options, with_tool_choice

@@ -20,7 +20,7 @@ from rejoinder.engine import (
 )
 
 from ..requests import Approval, ClientTool, HandoffUserInput, Reviewer, ToolApproval, denial
-from ..tools.toolbox import Transfer
+from ..tools.handoffs import Transfer
 from .adapter import Asked, Custom
 from .storage import Storage
 

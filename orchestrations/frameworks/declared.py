@@ -94,11 +94,15 @@ def _annotations(item: FunctionType | type, own: set[str]) -> Iterable[Any]:
     """Of the user's code, and of any TypedDict, which is how a graph's state is described."""
     if not (_is_users(item, own) or hasattr(item, "__required_keys__")):
         return ()
-    try:
-        hints = get_type_hints(item)
-    except Exception:  # A name that is not defined at run time. The others may still be classes.
-        hints = inspect.get_annotations(item)
+    hints = hints_of(item)
     return [hint for name, hint in hints.items() if isinstance(item, type) or name == "return"]
+
+
+def hints_of(item: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(item)
+    except Exception:  # A name that is not defined at run time. The others may still be classes.
+        return inspect.get_annotations(item)
 
 
 def _held_by(item: FunctionType | type) -> Iterator[Any]:

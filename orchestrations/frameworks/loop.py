@@ -38,8 +38,7 @@ from ..requests import (
     ToolApproval,
 )
 from ..schemas import as_input, as_text
-from ..tools.handoffs import handoff_tools
-from ..tools.toolbox import Transfer
+from ..tools.handoffs import Transfer, handoff_tools
 from .adapter import Adapter, Asked, Custom, Outline, node_name
 from .asking import Asker, kind_of, request_class, request_of
 from .legs import Legs, Memory, Setup, Stop

@@ -11,7 +11,7 @@ from ..agent.loop import at_least
 from ..requests import HandoffUserInput
 from ..schemas import as_text
 from ..scopes import PRIVATE
-from ..tools.toolbox import Transfer
+from ..tools.handoffs import Transfer
 from .participants import (
     Replies,
     Until,

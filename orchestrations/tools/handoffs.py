@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from rejoinder.engine import Workflow
 
 from ..models import ToolSpec
 from ..parts import tool_name
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Returned by a participant of a handoff to pass the conversation to another."""
+
+    to: str
 
 
 def handoff_tools(owner: str, peers: Sequence[Workflow]) -> dict[str, Workflow]:

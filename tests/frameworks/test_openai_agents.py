@@ -199,3 +199,12 @@ async def test_a_model_of_ones_own_need_not_stream(model):
     chat = Chat(host(agent("clerk", model=Whole("script", AsyncOpenAI()))))
     assert await chat.say("hi") == ["Heard: hi"]
     assert [event.usage.input_tokens for event in chat.of(UsageEvent)] == [11]
+
+
+async def test_a_tool_may_be_a_callable_object(model):
+    class Doubler:
+        def __call__(self, n: int) -> int:
+            return 2 * n
+
+    clerk = agent("clerk", tools=[function_tool(Doubler(), name_override="double")])
+    assert await Chat(host(clerk)).say(do(use("double", n=2))) == ["Done: 4"]

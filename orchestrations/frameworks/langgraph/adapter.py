@@ -15,7 +15,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from ...schemas import as_text
-from ...tools.toolbox import Transfer
+from ...tools.handoffs import Transfer
 from ..adapter import Adapter, Asked, Custom, Leg, Outcome, by_default
 from ..attempt import here
 from ..declared import classes_of

@@ -5,12 +5,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Iterator
 from contextvars import Context
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin
 
 import agents
 from agents.mcp import MCPServerManager
 
-from ..declared import is_storable_class
+from ..declared import hints_of, is_storable_class
 
 _CONNECT_SECONDS = 60
 
@@ -33,7 +33,7 @@ def context_class(team: list[Any], functions: Iterable[Any]) -> type | None:
     """The `Trip` of `Agent[Trip]`, or of a tool that takes a `RunContextWrapper[Trip]`."""
     generics = [getattr(agent, "__orig_class__", None) for agent in team]
     for function in functions:
-        generics += filter(_is_wrapper, get_type_hints(function).values())
+        generics += filter(_is_wrapper, hints_of(function).values())
     named = (cls for generic in generics for cls in get_args(generic))
     return next(filter(is_storable_class, named), None)
 
