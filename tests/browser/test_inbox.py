@@ -107,6 +107,7 @@ def test_an_approved_run_that_failed_is_listed_and_can_be_retried(visit, keyed_s
     gate.with_name(f"{gate.name}-courier").touch()
     click(row, "Retry")
     expect(row).to_contain_text("The run went on.")
+    assert row.locator(".status").inner_text() == "Approved"
     chat = f"{keyed_server.url}/#agent=shipping&response={paused['id']}"
     visit(chat, key="customer-key").shows("Shipped.")
 

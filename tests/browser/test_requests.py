@@ -201,6 +201,12 @@ def test_a_decimal_is_checked_as_a_number_and_nested_values_have_labels(visit, s
     )
 
 
+def test_a_value_cannot_be_made_to_read_backwards(visit, server):
+    console = visit(server.url, agent="treasurer")
+    console.say("\u202e54321")
+    expect(console.forms.locator("dd").first).to_have_text("<U+202E>54321")
+
+
 def test_the_second_half_of_a_double_click_answers_nothing(visit, server):
     console = visit(server.url, agent="refund")
     console.say("C03")

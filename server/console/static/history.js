@@ -15,8 +15,11 @@ export function sendAnswer(request, output, metadata) {
   return call("responses", { method: "POST", body });
 }
 
-/** What came of an answer: `follow(responseId)` shows its run, and offers a way on if it fails. */
-export function runOutcome(request, output, signal) {
+/**
+ * What came of an answer: `follow(responseId)` shows its run, and offers a way on if it fails.
+ * `onEnd(hasFailed)` is called when that run ends.
+ */
+export function runOutcome(request, output, signal, onEnd) {
   const element = h("div", { class: "outcome", role: "status" });
   const attempt = (work) => (event) => {
     if (event.detail > 1) return;
@@ -40,6 +43,7 @@ export function runOutcome(request, output, signal) {
     fill(element, "The run is going on…");
     try {
       const { status } = await untilEnded(id, signal);
+      onEnd?.(status === "failed");
       if (status === "failed") failed();
       else fill(element, status === "cancelled" ? "The run was stopped." : "The run went on.");
     } catch (error) {
@@ -56,7 +60,7 @@ export function decisionRow(request, { agents, signal, open }) {
   const { outcome, answer, reason, settled_by, settled_at } = request;
   const { verdict, detail } = outcome === "answered" ? readAnswer(request, answer) : {};
   function body() {
-    const run = runOutcome(request, answer, signal);
+    const run = runOutcome(request, answer, signal, show);
     if (request.stalled) run.failed();
     const agent = agents.find(({ id }) => id === request.agent);
     const said = detail ?? reason;

@@ -19,6 +19,8 @@ import { inLine, moment } from "./words.js";
 const PAGE = 100;
 // So few that they are shown open.
 const FEW = 3;
+// Looking for failed runs reads a whole page of decisions, so it is done less often.
+const STALLED_SECONDS = 15;
 // For each outcome that is not this caller's doing, its tag and its sentence.
 const ELSEWHERE = {
   answered: ["Answered elsewhere", "Someone else answered this first."],
@@ -135,6 +137,7 @@ export function inboxView(agents, { caller, signal, onChange }) {
   const stalled = liveList({
     path: "requests",
     query: { status: "settled", limit: PAGE },
+    seconds: STALLED_SECONDS,
     label: "Runs that failed after your answer",
     // One that was answered on this page shows its failure in its own row.
     wanted: (request) => request.stalled && !arrived.has(request.id),

@@ -10,7 +10,8 @@ const TYPING_MS = 250;
  * `row(entry, count)` gives `{element}`, and may add `update(entry)` and `gone()`. A row stays where
  * it is until a filter changes: were it to move, another's button would slide under the pointer.
  */
-export function liveList({ path, query, filters = [], label, empty, row, wanted, signal }) {
+export function liveList(options) {
+  const { path, query, filters = [], label, empty, row, wanted, signal } = options;
   const rows = new Map();
   let [pages, reads, typing, shownFor] = [1, 0, 0, null];
   const problem = errorBanner(signal);
@@ -62,7 +63,7 @@ export function liveList({ path, query, filters = [], label, empty, row, wanted,
     for (const id of left) rows.get(id).gone?.();
   }
 
-  repeat(REFRESH_SECONDS, signal, refresh);
+  repeat(options.seconds ?? REFRESH_SECONDS, signal, refresh);
   return h("div", {}, bar, problem.element, nothing, list, more);
 }
 

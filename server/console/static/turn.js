@@ -84,7 +84,7 @@ export function turnView(turn, actions) {
   const inspect = plain("Show in workflow", actions.inspect);
   const why = h("div", { class: "causes" });
   const outcome = h("div", { class: "outcome" }, h("div", {}, ending, why), resume);
-  const time = h("span", { class: "hint" }, moment(turn.response.created_at));
+  const time = h("span", { class: "time" }, moment(turn.response.created_at));
   const aside = h("p", { class: "aside" });
   const tools = h("div", { class: "tools" }, edit, branch, inspect, copy, time);
   const requests = h("div", { class: "requests" });

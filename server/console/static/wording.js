@@ -37,9 +37,14 @@ export function particulars(asked) {
 
 const isRecord = (value) => value !== null && typeof value === "object" && !JSON.isRawJSON(value);
 
+// These reorder the text around them, so that an approver would read 12345 where 54321 is sent.
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g;
+const spelt = (mark) => `<U+${mark.charCodeAt(0).toString(16).toUpperCase()}>`;
+
 function scalar(value) {
   if (typeof value === "boolean") return value ? "Yes" : "No";
-  return typeof value === "string" ? value : value === null ? "None" : JSON.stringify(value);
+  if (typeof value === "string") return value.replace(REORDERING, spelt);
+  return value === null ? "None" : JSON.stringify(value);
 }
 
 /** Any JSON value, with labels and nested as it is. */
