@@ -12,11 +12,13 @@ The first of these that leads anywhere decides:
 
 from __future__ import annotations
 
+from rejoinder.engine import Caller
+
 from ..ledger import directory
 from ..ledger.records import CHAT
 from ..stores import Key
 from . import digests
-from .history import rounds
+from .history import Round, rounds
 from .locate import Locator
 from .place import Place
 from .replica import Replica
@@ -36,11 +38,14 @@ async def locate_chat(
     if name is not None:
         key = Key(caller.tenant, directory.named_conversation(caller, agent, name))
         head = await directory.read_head(replica.store, key)
-    answered, whole = digests.of_history([caller.user, agent, name], history)
+    scope = [caller.user, agent, name]
+    answered, whole = digests.of_history(scope, history)
     place = await locator.by_ids(history)
     if place is None and answered is not None:
         filed = await directory.find_history(replica.store, caller.tenant, answered)
         place = await locator.after(filed, history[-1])
+    if place is None and len(history) == 1:
+        place = await _after_silent_start(replica, locator, caller, scope, history[0])
     if place is None and head is not None:
         place = await locator.after(head.id, history[-1])
     place = place or await locator.anew(history)
@@ -50,6 +55,23 @@ async def locate_chat(
         if head and request.store and (place.parent is None or place.parent.key == head.key):
             place.head = head
     return place
+
+
+async def _after_silent_start(
+    replica: Replica, locator: Locator, caller: Caller, scope: object, only: Round
+) -> Place | None:
+    """After the run that all but the last of these messages began, if it waited without a word.
+
+    Some clients drop an empty reply, so their next request looks like a first one. As a new run
+    it would do the work of the waiting one a second time.
+    """
+    earlier, new = only.sent[:-1], only.sent[-1:]
+    if not any(item.message and item.message.role == "user" for item in earlier):
+        return None
+    digest = digests.of_silence(scope, earlier)
+    filed = await directory.find_history(replica.store, caller.tenant, digest)
+    link = await replica.ledger.link(caller.tenant, filed) if filed else None
+    return await locator.after(filed, Round(new)) if link and link.response.waiting else None
 
 
 def _agent(replica: Replica, request: TurnRequest) -> str | None:

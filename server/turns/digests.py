@@ -13,6 +13,7 @@ from hashlib import blake2b
 from rejoinder.engine.host import dump_message, dumps
 
 from ..ledger import ids
+from ..ledger.items import Item
 from ..ledger.records import Response
 from .history import Round
 
@@ -36,6 +37,11 @@ def of_history(scope: object, history: Sequence[Round]) -> tuple[str | None, str
             texts = (item.message.text for item in each.reply if item.message is not None)
             answered = whole = _with_reply(whole, texts)
     return answered, whole
+
+
+def of_silence(scope: object, sent: list[Item]) -> str:
+    """The digest of a history of these items and an empty reply."""
+    return _with_reply(of_history(scope, [Round(sent)])[1], ())
 
 
 def of_ended(response: Response) -> str | None:

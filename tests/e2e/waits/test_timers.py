@@ -9,6 +9,7 @@ from tests.support.processes import wait_until
 from ..meeting.chat import Chat, withdraw
 from ..protocol.wire import output, refusal, text
 from ..security.site import Site, inbox
+from ..wires.window import Window
 from .acts import continued, kinds
 from .conftest import APP
 
@@ -31,6 +32,22 @@ def test_a_resent_history_goes_on_from_a_silent_sleep_and_does_not_begin_it_agai
     continued(ann, chat.say(f"{job.name} 0.2"))
     assert text(chat.say(f"{job.name}-2 0")) == "Awake.Awake."
     assert (job.effects, (job + "-2").effects) == (["woke"], ["woke"])
+
+
+@pytest.mark.parametrize("name", [None, "a name"])
+@pytest.mark.parametrize("keeps_an_empty_reply", [True, False])
+def test_a_chat_window_goes_on_from_a_first_turn_that_slept_in_silence(
+    ann, job, name, keeps_an_empty_reply
+):
+    window = Window(ann, "nap", name)
+    assert not window.say(f"{job.name} 0.2")
+    if not keeps_an_empty_reply:
+        del window.messages[-1]
+    wait_until(lambda: job.effects, "the sleep to end")
+    assert window.say(f"{job.name}-2 0") == "Awake.\n\nAwake."
+    assert window.say(f"{job.name}-3 0") == "Awake."
+    assert job.effects == ["woke"]
+    assert len(ann.get("/conversations")["data"]) == 1
 
 
 def test_a_sleep_is_no_request_but_its_owner_can_withdraw_it(site, tenant, ann, job):
