@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ..ledger.ids import Id
+from ..ledger.ids import Id, of_item
 from ..ledger.reader import Ledger, Link
 from ..ledger.records import Response
 from ..ledger.sealing import digest
@@ -138,7 +138,9 @@ def _is_passed(parent: Link, child: Response) -> bool:
 
 
 def shows(response: Response, resent: Round) -> bool:
-    """Whether the reply of a resent round is this response's."""
+    """Whether the reply of a resent round is this response's, by its content or by reference."""
+    if any(item.kind == "reference" and of_item(item.id) == response.id for item in resent.reply):
+        return True
     calls = {item["call_id"] for item in response.output if "call_id" in item}
     heard = {item.call_id for item in resent.reply if item.call_id}
     return calls == heard and _said(response) == _heard(resent)

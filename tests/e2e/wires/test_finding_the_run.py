@@ -44,6 +44,12 @@ def test_the_same_holds_for_responses_under_chat(ann):
     assert text(ann.create("recall", history)) == "1: a|b"
 
 
+def test_a_reply_that_is_resent_by_reference_has_shown_its_request(ann, job):
+    asked = ann.create("pay:chat", job.name)
+    reply = [{"type": "item_reference", "id": item["id"]} for item in asked["output"]]
+    assert text(ann.create("pay:chat", [user(job.name), *reply, user("yes")])) == "Paid."
+
+
 def test_a_history_that_differs_anywhere_begins_a_new_run(ann):
     def turn(system, url, reply, model="recall"):
         image = {"type": "image_url", "image_url": {"url": url}}
