@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from struct import Struct
+from collections.abc import Sequence
+from functools import lru_cache
+from struct import pack
 from typing import Any
 
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -13,16 +15,22 @@ from ..http.sockets import MANY_FRAMES
 _LINGER_SECONDS = 10
 _MOST_UNSENT_PONGS = 500
 _FINAL_TEXT = 0x81
-_SHORT, _MEDIUM, _LONG = Struct("!BB").pack, Struct("!BBH").pack, Struct("!BBQ").pack
 
 
-def _frame(text: bytes) -> bytes:
-    """A server's text frame, by section 5.2 of RFC 6455. No extension is negotiated."""
-    if (size := len(text)) < 126:
-        return _SHORT(_FINAL_TEXT, size) + text
-    return (
-        _MEDIUM(_FINAL_TEXT, 126, size) if size < 2**16 else _LONG(_FINAL_TEXT, 127, size)
-    ) + text
+@lru_cache(maxsize=1024)
+def _header(size: int) -> bytes:
+    """Of a server's text frame, by section 5.2 of RFC 6455. No extension is negotiated."""
+    if size < 126:
+        return pack("!BB", _FINAL_TEXT, size)
+    if size < 2**16:
+        return pack("!BBH", _FINAL_TEXT, 126, size)
+    return pack("!BBQ", _FINAL_TEXT, 127, size)
+
+
+def _frames(texts: Sequence[bytes]) -> bytes:
+    parts = [b""] * (2 * len(texts))
+    parts[::2], parts[1::2] = map(_header, map(len, texts)), texts
+    return b"".join(parts)
 
 
 class SocketProtocol(WebSocketsSansIOProtocol):
@@ -41,7 +49,7 @@ class SocketProtocol(WebSocketsSansIOProtocol):
         await self.writable.wait()
         if self.conn.state is not State.OPEN or self.transport.is_closing():
             raise ConnectionError("The socket has closed.")
-        self.transport.write(b"".join(map(_frame, message["texts"])))
+        self.transport.write(_frames(message["texts"]))
 
     def handle_ping(self) -> None:
         """A slow reader's pings are answered. A flood of them would pile up pongs here."""

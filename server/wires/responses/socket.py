@@ -8,6 +8,7 @@ HTTP, and each event of it goes out as one frame.
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -40,6 +41,7 @@ from .unstored import Unstored
 MOST_OPEN = 16
 """Requests that run or wait their turn on one socket."""
 
+_EVENT_DATA = re.compile(rb"\ndata: (\{.*)")
 _ERROR = b'{"type":"error"'
 
 
@@ -155,9 +157,9 @@ class _Session:
         replica, response, turn = self._replica, ticket.response, ticket.turn
         try:
             async for batch, _ in events_for(replica, context.caller, response, turn, WIRE):
-                events = [e.partition(b"\ndata: ")[2] for e in bytes(batch).split(b"\n\n")[:-1]]
+                events = _EVENT_DATA.findall(bytes(batch))
                 if batch.endswith(DONE):
-                    events = [_with_status(event) for event in events[:-1]]
+                    events = [_with_status(event) for event in events]
                     break
                 await self._send(events, lane)
         except asyncio.CancelledError:
