@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from rejoinder.server.errors import CODES
 from tests.support.processes import ROOT, clean_environment
 
 README = ROOT / "README.md"
@@ -68,6 +69,14 @@ def test_links_lead_somewhere(page):
 def test_the_index_lists_every_page():
     paths = [page.relative_to(INDEX.parent) for page in PAGES]
     assert [path for path in paths if f"({path})" not in INDEX.read_text()] == []
+
+
+def test_the_api_page_lists_every_error_with_its_status():
+    page = (ROOT / "docs/reference/protocol.md").read_text()
+    listed = re.findall(r"^\| (\d{3}) \| `(\w+)` \|", page, re.MULTILINE)
+    assert {code: int(status) for status, code in listed} == {
+        code: kind.status for code, kind in CODES.items()
+    }
 
 
 def test_the_settings_page_is_current():

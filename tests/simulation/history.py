@@ -137,7 +137,7 @@ class History:
 
 
 def stored_value(data):
-    """What a field holds, under any of the marks of docs/storage.md."""
+    """What a field holds, under any of the marks of docs/reference/storage.md."""
     _, deflated, rest = data[:8].partition(b"RZ1:")
     data = zlib.decompress(rest + data[8:]) if deflated else data
     return json.loads(data.partition(b"RJ1:")[2][9:])

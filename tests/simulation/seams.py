@@ -133,5 +133,5 @@ async def erase_user(store, who, on_keys):
 
 
 def has_running_turn(data):
-    """By the leases of docs/storage.md. It only tells the clients how long to wait."""
+    """By the leases of docs/reference/storage.md. It only tells the clients how long to wait."""
     return any(name.startswith("l:") for record in data.records.values() for name in record)
