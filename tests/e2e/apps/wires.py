@@ -120,6 +120,8 @@ helper = Agent("helper", ScriptedModel(script, keep=0), tools=[work])
 
 async def slow_script(prompt):
     """Takes as long as the job that the user names, and then calls the client's tool."""
+    if prompt.instructions.startswith("Summarise"):
+        await passage(prompt.messages[-1].text.split()[-1])
     if not prompt.tools:
         return script(prompt)
     await passage(prompt.messages[-1].text)

@@ -5,6 +5,8 @@ import base64
 import pytest
 
 from ..protocol.wire import assistant, refusal, text, told, user
+from ..security.site import Site
+from .conftest import APP
 
 
 def post(api, model, input=None, **fields):
@@ -66,3 +68,12 @@ def test_an_item_from_elsewhere_is_refused(ann, packed):
         400,
         "input[0].encrypted_content",
     )
+
+
+def test_it_is_held_to_a_turns_time(tmp_path):
+    with Site("sqlite", tmp_path, APP) as site:
+        api, job = site.start(max_turn_seconds=1).caller("shop", "ann"), site.job()
+        with job.held():
+            assert (
+                "max_turn_seconds" in post(api, "slow_helper", job.name).json()["error"]["message"]
+            )
