@@ -42,6 +42,7 @@ class Speech:
         written, text = "".join(self.pieces), message.text if message.role == "assistant" else ""
         if not text.startswith(written):
             raise UsageError("The message that a step returns must begin with what it wrote.")
+        self.pieces = []  # Now, since they take several times the memory of their text.
         heard = bool(text) or even_if_empty or message.truncated or _has_files(message)
         said, author = heard and not self.quiet, message.author or self.author
         if run.transcript.has(message):
@@ -55,7 +56,6 @@ class Speech:
             run.emit(
                 MessageEvent(frame.path, self.address, placed, author, self.quiet, False, citations)
             )
-        self.pieces = []
         return placed
 
     def cut_off(self, *, retried: bool) -> None:

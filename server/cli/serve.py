@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import errno
 import gc
 import json
@@ -36,6 +37,7 @@ from .websocket import SocketProtocol
 _WORKER_PLAN = "_REJOINDER_WORKER"
 _BACKLOG = 4096
 _ACCEPTS_A_PASS = 16
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 log = logging.getLogger("rejoinder")
 
@@ -91,9 +93,14 @@ def _build(targets: list[str], settings: Settings) -> Starlette:
 
 
 def _tune_process() -> None:
-    """A turn makes many short-lived objects, and every open stream is a file descriptor."""
+    # A turn makes many objects, which are freed without the collector.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    # Left to itself, glibc keeps freed blocks of up to 32 MiB, so a large request's copies add up.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
+    # Every open stream is a file descriptor.
     with suppress(ImportError, ValueError, OSError):
         import resource
 

@@ -127,6 +127,8 @@ class Timeline:
         del self._speaking[speaker]
         if keep:
             draft.item["text"] = mend("".join(draft.pieces))
+        if draft is self._queue[0]:
+            draft.pieces.clear()  # They have been sent, and take several times the text's memory.
         if not whole:
             draft.item["status"] = "incomplete"
         self._end(draft)
