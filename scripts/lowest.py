@@ -1,6 +1,6 @@
 """Usage: lowest.py [EXTRA ...]. Prints each dependency, pinned at its lower bound.
 
-It fails if any dependency, of any extra, has no such bound.
+It fails if any dependency, of any extra or group, has no such bound.
 """
 
 import re
@@ -19,8 +19,9 @@ def at_lower_bound(requirement: str) -> str:
 
 
 def main(*extras: str) -> None:
-    project = tomllib.loads(PYPROJECT.read_text())["project"]
-    groups = {"": project["dependencies"], **project["optional-dependencies"]}
+    file = tomllib.loads(PYPROJECT.read_text())
+    groups = {"": file["project"]["dependencies"], **file["project"]["optional-dependencies"]}
+    groups |= {**file["dependency-groups"], "build": file["build-system"]["requires"]}
     pins = {name: [*map(at_lower_bound, group)] for name, group in groups.items()}
     print(*(pin for name in ("", *extras) for pin in pins[name]), sep="\n")
 
