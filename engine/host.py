@@ -25,6 +25,7 @@ from .runtime.run import Run, as_answer
 from .runtime.turns import Input
 from .runtime.waits import notice_of
 from .runtime.wakeups import OpenEvent, event_key, event_name
+from .values.growing import GrowingText
 from .values.messages import Message, Role, dump_message, emptied, load_message
 from .workflow import Workflow
 
@@ -50,6 +51,7 @@ def input_text(workflow: Workflow, value: Any) -> str:
 __all__ = [
     "STATE",
     "Catalog",
+    "GrowingText",
     "Input",
     "LaterFormat",
     "OpenEvent",

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import UsageError
 from ..journal.tree import Entry
+from ..values.growing import GrowingText
 from ..values.messages import Declined, File, Image, Message, split_citations
 from .events import DeltaEvent, MessageEvent, NoteEvent
 from .frames import Frame, Scope, begin
@@ -24,13 +25,13 @@ class Speech:
     def __init__(self, frame: Frame, address: str, quiet: bool, author: str | None = None) -> None:
         self.frame, self.address, self.quiet = frame, address, quiet or frame.quiet
         self.author = author or frame.workflow.name
-        self.pieces: list[str] = []
+        self.pieces = GrowingText()
 
     def write(self, text: str) -> None:
         if not isinstance(text, str):
             raise TypeError(f"A message is made of text, not of {type(text).__name__}.")
         if text:
-            self.pieces.append(text)
+            self.pieces.add(text)
             frame = self.frame
             if emit := frame.run.emit:
                 emit(DeltaEvent(frame.path, self.address, text, self.author, self.quiet))
@@ -42,7 +43,7 @@ class Speech:
         written, text = "".join(self.pieces), message.text if message.role == "assistant" else ""
         if not text.startswith(written):
             raise UsageError("The message that a step returns must begin with what it wrote.")
-        self.pieces = []  # Now, since they take several times the memory of their text.
+        self.pieces = GrowingText()
         heard = bool(text) or even_if_empty or message.truncated or _has_files(message)
         said, author = heard and not self.quiet, message.author or self.author
         if run.transcript.has(message):
@@ -62,7 +63,7 @@ class Speech:
         frame, name = self.frame, self.author
         if self.pieces and frame.run.emit:
             frame.run.emit(MessageEvent(frame.path, self.address, None, name, self.quiet, retried))
-        self.pieces = []
+        self.pieces = GrowingText()
 
     def keep_heard(self) -> None:
         """The user stopped it. Their next message may well refer to what they have read of it."""

@@ -16,6 +16,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Protocol
 
+from rejoinder.engine.host import GrowingText
+
 from ..errors import ApiError
 from ..ledger.items import Json, OutputItem, mend
 from ..ledger.records import Response
@@ -60,7 +62,7 @@ class _Draft:
 
     def __init__(self, serial: int, item: OutputItem) -> None:
         self.serial, self.item = serial, item
-        self.pieces: list[str] = []
+        self.pieces = GrowingText()
         self.ended = False
 
 
@@ -107,7 +109,7 @@ class Timeline:
 
     def write(self, speaker: str, text: str, agent: str, quiet: bool) -> None:
         draft = self._speaking.get(speaker) or self._speak(speaker, agent, quiet)
-        draft.pieces.append(text)
+        draft.pieces.add(text)
         if self._encoder and draft is self._queue[0]:
             self._encoder.delta(text)
 
@@ -128,7 +130,7 @@ class Timeline:
         if keep:
             draft.item["text"] = mend("".join(draft.pieces))
         if draft is self._queue[0]:
-            draft.pieces.clear()  # They have been sent, and take several times the text's memory.
+            draft.pieces.clear()  # They have all been sent.
         if not whole:
             draft.item["status"] = "incomplete"
         self._end(draft)
@@ -137,7 +139,7 @@ class Timeline:
         """An item that is already whole."""
         draft = self._enqueue(item)
         if item.get("text"):
-            draft.pieces.append(item["text"])
+            draft.pieces.add(item["text"])
             if self._encoder and draft is self._queue[0]:
                 self._encoder.delta(item["text"])
         self._end(draft)
