@@ -45,6 +45,7 @@ async def begin_turn(context: RequestContext, request: TurnRequest) -> Ticket:
     if request.target == ByHistory() and (name := headers.get("x-rejoinder-chat")):
         request.target = ByHistory(name)
     request.traceparent = headers.get("traceparent")
+    await replica.end_stage()
     await replica.intake.enter(replica.clients)
     try:
         ticket = await admit(replica, request)

@@ -146,6 +146,7 @@ async def _start(
         return await _withdraw_unreadable(
             replica, request, place, response, choice.workflow, damage
         )
+    await replica.end_stage()
     run = new_run(replica, response, choice.workflow, base, request.caller)
     try:
         turn = Turn(replica, response, run, base, request.traceparent)
@@ -153,6 +154,7 @@ async def _start(
         answers = run.read(reading.given)
         held = base.parent is not None and base.parent.held
         meant = meaning(run, reading, place, request.caller) if held else None
+        await replica.end_stage()
         await limits.count_turn(replica, response)
         first_turn = place.at is None and place.conversation is None
         reserved = key is not None and await key.reserve(response.id, first_turn=first_turn)

@@ -12,7 +12,7 @@ import asyncio
 from collections.abc import Sized
 from typing import Protocol
 
-_SECONDS_A_TURN = 0.00125
+_SECONDS_A_TURN = 0.00175
 _FEWEST_TURNS = 4
 _LONGEST_SECONDS = 0.1
 

@@ -30,6 +30,8 @@ from .timeline import Encoder, Wire
 
 log = logging.getLogger("rejoinder")
 
+_BUSY_CLIENTS = 8
+
 
 class Access(Protocol):
     """What turns need to know of authentication."""
@@ -114,6 +116,15 @@ class Replica:
 
     def decline(self, entry: IndexEntry, seconds: float = 60) -> None:
         self.declined[entry.member] = self.store.now() + seconds
+
+    async def end_stage(self) -> None:
+        """On a busy replica, let the other turns finish this stage before this one goes on.
+
+        A whole turn runs more code than fits in a processor's caches, but a stage of it does not.
+        So turns that pass through each stage together take about a tenth less CPU.
+        """
+        if self.clients >= _BUSY_CLIENTS:
+            await asyncio.sleep(0)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something that no connection owns."""

@@ -232,8 +232,10 @@ class Turn:
     async def _end(self, outcome: Ended) -> str:
         """Make the last write. Returns the word for the outcome in logs and metrics."""
         replica, recorder = self.replica, self.recorder
+        await replica.end_stage()
         end = conclude(replica, self.response, recorder, outcome, self._base)
         response, answers = end.response, recorder.take_answers()
+        await replica.end_stage()
         await directory.file_history(replica.store, replica.settings, response)
         if self._listener is not None:
             _, end.receipts = self._listener.take_news()

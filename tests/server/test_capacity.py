@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from rejoinder import Context, workflow
+from rejoinder.engine.host import GrowingText
 from rejoinder.server import create_app
 from rejoinder.server.errors import ApiError
 from rejoinder.server.turns import in_flight, intake
@@ -126,3 +127,18 @@ async def test_large_bodies_wait_for_room_and_small_ones_never_do(served, monkey
     assert not patient.done()
     leave.set()
     assert [reply.status_code for reply in await asyncio.gather(first, patient)] == [200, 200]
+
+
+async def test_on_a_busy_replica_each_turn_still_gets_its_own_reply(served):
+    post, _, _ = served
+    replies = await asyncio.gather(*(post("x" * size) for size in range(1, 41)))
+    said = [reply.json()["output"][0]["content"][0]["text"] for reply in replies]
+    assert said == [str(size) for size in range(1, 41)]
+
+
+@pytest.mark.parametrize("count", [1, 1024, 1025, 5000])
+def test_text_of_many_deltas_is_kept_whole_in_few_pieces(count):
+    text, deltas = GrowingText(), [f"{n} " for n in range(count)]
+    for delta in deltas:
+        text.add(delta)
+    assert "".join(text) == "".join(deltas) and len(text) == sum(divmod(count, 1024))
