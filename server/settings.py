@@ -90,7 +90,8 @@ class Settings(BaseSettings):
         False, description="Start on a Redis that may evict, or that keeps nothing over a restart."
     )
     encryption_keys: _Secrets = Field(
-        (), description="Keys of 32 bytes in base64, for all that is stored. The first one seals."
+        (),
+        description="Keys of 32 bytes in base64. The first encrypts stored data; any decrypts.",
     )
     retention_seconds: _Seconds = Field(
         30 * 86400, description="How long a conversation is kept after its last activity."
@@ -104,7 +105,7 @@ class Settings(BaseSettings):
         10, description="How long a replica may be silent before another takes over its turns."
     )
     max_attempts: _Count = Field(
-        3, description="How often a turn may lose its process before it fails for good."
+        3, description="How often a turn may lose its process before it fails."
     )
     heartbeat_seconds: _Seconds = Field(
         15, description="How long a stream may be silent before a comment is sent on it."
@@ -127,7 +128,7 @@ class Settings(BaseSettings):
         False, description="Leave out tools such as web_search, instead of refusing the request."
     )
     ask_in_words: bool = Field(
-        False, description="Treat a request that declares no request_info tool as one to NAME:chat."
+        False, description="Ask in text, as NAME:chat does, if a client has no request_info tool."
     )
 
     # Gateways and browsers
@@ -175,7 +176,8 @@ class Settings(BaseSettings):
 
     # Webhooks. Their URL may hold a secret too.
     webhook_url: SecretStr | None = Field(
-        None, description="Where to send word of unattended responses and of addressed requests."
+        None,
+        description="Where to report requests for a role, and responses that no client waits on.",
     )
     webhook_secret: SecretStr | None = Field(
         None, description="What signs webhooks: whsec_, then at least 16 random bytes in base64."
@@ -210,7 +212,8 @@ class Settings(BaseSettings):
         None, description="The most requests that a tenant makes in a minute, across replicas."
     )
     tenant_kept_events: _Count = Field(
-        10_000, description="The most events of a tenant that are kept for a run yet to wait."
+        10_000,
+        description="The most events that are kept for a tenant while no run waits for them.",
     )
     tenant_tokens_per_day: _Count | None = Field(
         None, description="The tokens in a day (UTC) past which a tenant's new turns are refused."
