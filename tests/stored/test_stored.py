@@ -1,70 +1,16 @@
-"""What each release stored opens whole, and its paused runs go on with nothing done again.
-
-A sample is opened as of the day it was made, so nothing in it has expired, however old it is. That
-goes for Redis's clock too, since Redis drops expired keys as it loads a dump.
-"""
+"""What version 0.1.0 stored opens whole, and its paused runs go on with nothing done again."""
 
 import json
-import shutil
-import subprocess
-import sys
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support import clock
-from tests.support.processes import clean_environment
-from tests.support.redis import RedisServer
-
-from .serving import HERE, WEATHER, answer, client, server
-
-FORMATS = sorted(file.parent.name for file in HERE.glob("*/responses.json"))
+from .serving import STORES, WEATHER, answer, client, opened
 
 
-class Opened:
-    def __init__(self, served, responses, effects):
-        self.served, self.responses, self._effects = served, responses, effects
-        self.customer = client(served)
-
-    def take_effects(self):
-        done = self._effects.read_text().splitlines()
-        self._effects.write_text("")
-        return done
-
-
-SAMPLES = [f"{name}-{kind}" for name in FORMATS for kind in ("sqlite", "redis")]
-
-
-@pytest.fixture(scope="module", params=SAMPLES)
+@pytest.fixture(scope="module", params=STORES)
 def stored(request, tmp_path_factory):
-    with opened(request.param, tmp_path_factory.mktemp("stored")) as sample:
+    with opened("format-1", request.param, tmp_path_factory.mktemp("stored")) as sample:
         yield sample
-
-
-@contextmanager
-def opened(sample, copy, commands=(), **settings):
-    """The `commands` are run on it before it is served."""
-    name, _, kind = sample.rpartition("-")
-    shutil.copytree(HERE / name, copy, dirs_exist_ok=True)
-    (effects := copy / "effects").touch()
-    responses = json.loads((copy / "responses.json").read_text())[kind]
-    made = datetime.fromtimestamp(max(each["created_at"] for each in responses.values()), UTC)
-    that_day = clock.starting_at(made + timedelta(minutes=1))
-    with ExitStack() as stack:
-        url = f"sqlite:///{copy}/store.sqlite"
-        if kind == "redis":
-            url = stack.enter_context(RedisServer(copy, "appendonly no", env=that_day)).url
-        env = that_day | settings | {"REJOINDER_ALLOW_DATA_LOSS": "true"}  # it loads a snapshot
-        for command in commands:
-            line = [sys.executable, "-m", "rejoinder.server", command, "--store", url]
-            subprocess.run(line, env=clean_environment(env), check=True)
-        served = stack.enter_context(server(url, effects, COURIER="delivered", **env))
-        yield Opened(served, responses, effects)
-
-
-def test_the_first_format_is_kept():
-    assert "format-1" in FORMATS
 
 
 def test_each_response_reads_as_it_did(stored):
@@ -125,10 +71,10 @@ def test_a_half_approved_refund_is_found_in_the_inbox_and_finished(stored):
     assert (outcome.output_text, stored.take_effects()) == ("A17: 40.50, True, False", [])
 
 
-@pytest.mark.parametrize("sample", SAMPLES)
-def test_after_reindex_and_reseal_all_is_listed_and_goes_on(sample, tmp_path):
+@pytest.mark.parametrize("kind", STORES)
+def test_after_reindex_and_reseal_all_is_listed_and_goes_on(kind, tmp_path):
     keys = {"REJOINDER_ENCRYPTION_KEYS": "A" * 43}
-    with opened(sample, tmp_path, ["reindex", "reseal"], **keys) as stored:
+    with opened("format-1", kind, tmp_path, ["reindex", "reseal"], **keys) as stored:
 
         def listed(key, path):
             return client(stored.served, key).get(f"{path}limit=100", cast_to=object)["data"]
