@@ -29,7 +29,8 @@ from ..stores import StoreUnavailable
 from ..turns import limits
 from ..turns.replica import LocalTurn, Replica, log
 from .auth import Auth
-from .gateway import bounded, error_response, read_body
+from .gateway import error_response
+from .uploads import bounded, read_body
 
 T = TypeVar("T")
 

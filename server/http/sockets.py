@@ -19,7 +19,8 @@ from ..turns.in_flight import FREE_BYTES, BytesInFlight
 from ..turns.replica import Replica, log
 from .auth import Auth
 from .endpoint import RequestContext, as_api_error, enter
-from .gateway import refuse_socket, too_large
+from .gateway import refuse_socket
+from .uploads import too_large
 
 MANY_FRAMES = "rejoinder.websocket.frames"
 """An ASGI extension of our own server, and its message: several text frames in one write."""

@@ -7,7 +7,8 @@ from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
 
 from rejoinder.server.errors import ApiError
-from rejoinder.server.http.gateway import bounded, error_response, read_body, wrap
+from rejoinder.server.http.gateway import error_response, wrap
+from rejoinder.server.http.uploads import bounded, read_body
 from rejoinder.server.settings import load_settings
 from rejoinder.server.telemetry.logs import log_context
 from rejoinder.server.turns.in_flight import BytesInFlight
