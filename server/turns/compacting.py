@@ -44,7 +44,18 @@ _CLOSE = Message("assistant", "[The conversation was compacted here.]")
 
 async def compact(replica: Replica, request: TurnRequest) -> tuple[Response, list[Message]]:
     """The messages, with a response that is not stored and holds the id and the usage."""
-    workflow, response = _agent(replica, request), empty_response(request, replica.store.now())
+    workflow = _agent(replica, request)
+    replica.compactions += 1
+    try:
+        return await _compact(replica, request, workflow)
+    finally:
+        replica.compactions -= 1
+
+
+async def _compact(
+    replica: Replica, request: TurnRequest, workflow: Workflow
+) -> tuple[Response, list[Message]]:
+    response = empty_response(request, replica.store.now())
     messages = _without_requests(
         [*await _earlier(replica, request), *await _sent(replica, request)]
     )

@@ -58,7 +58,7 @@ class Facts:
             replica.answerer(request.caller),
             partial(replica.served_to, request.caller),
             replica.settings,
-            len(replica.turns),
+            len(replica.turns) + replica.compactions,
             replica.draining,
         )
 

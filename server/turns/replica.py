@@ -81,6 +81,8 @@ class Replica:
         self.beat = Beat(self.turns)
         self.intake = Intake(self.turns)
         self.background_turns = 0
+        self.compactions = 0
+        """These call a model, and so count towards `max_turns`, but have no `Turn`."""
         self.streams = 0
         self.clients = 0
         """The requests that are being served."""

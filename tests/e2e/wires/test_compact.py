@@ -1,6 +1,7 @@
 """POST /responses/compact"""
 
 import base64
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 
@@ -77,3 +78,13 @@ def test_it_is_held_to_a_turns_time(tmp_path):
             assert (
                 "max_turn_seconds" in post(api, "slow_helper", job.name).json()["error"]["message"]
             )
+
+
+def test_it_counts_towards_a_replicas_turns(tmp_path):
+    with Site("sqlite", tmp_path, APP) as site, ThreadPoolExecutor() as pool:
+        api, job = site.start(max_turns=1).caller("shop", "ann"), site.job()
+        with job.held():
+            replies = as_completed([pool.submit(post, api, "slow_helper", job.name) for _ in "ab"])
+            assert refusal(next(replies).result()) == (429, "rate_limit_exceeded")
+        assert next(replies).result().is_success
+        assert post(api, "helper", "a").is_success
