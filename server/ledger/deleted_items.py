@@ -5,7 +5,7 @@ read it again in a replay, so the text is erased only once no such turn is left 
 one write empties it wherever the server has put it:
 
 - its response's input or output, that response's piece of the transcript, and its event log;
-- the steering queue that it came from;
+- the steering queue that it came from, and the reason that an approver sent with it;
 - the later responses that repeated it to the chat;
 - the content and the errors' texts in their traces, where a prompt or a message would repeat it;
 - exact copies in the journals and requests of pauses that have since been continued.
@@ -39,7 +39,7 @@ from . import fields, traces
 from .checkpoints import Checkpoints, own_piece
 from .items import REQUEST_INFO, Json, OutputItem, from_listed, listed_input, without_content
 from .reader import Ledger
-from .records import DeletedItem, Deletions, Response
+from .records import APPROVERS_REASON, DeletedItem, Deletions, Response
 from .sealing import seal, unseal_as
 from .survey import Survey, survey
 
@@ -155,6 +155,8 @@ class _Erasure:
                 inputs[index] = without_content(each)
                 self._changed.add(fields.INPUT + own)
                 await self._unqueue(home, each)
+                if home.options.pop(APPROVERS_REASON, None):
+                    self._responses[own] = home
         for index, each in enumerate(home.listed_output()):
             if each["id"] == item.id:
                 self._set_output(home, index, without_content(home.output[index]))

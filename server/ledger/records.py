@@ -24,6 +24,9 @@ CHAT = ":chat"
 
 RESPONSES_WIRE = "responses"
 
+APPROVERS_REASON = "approvers_reason"
+"""The option that holds the reason sent with an answer from outside. The chat is not shown it."""
+
 # The manners in which a response puts its requests to its client.
 BY_CALLS = "calls"
 IN_WORDS = "words"

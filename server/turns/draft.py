@@ -9,13 +9,10 @@ from rejoinder.engine import Workflow
 from ..ledger import fields
 from ..ledger.checkpoints import place_after
 from ..ledger.ids import Id, mint
-from ..ledger.records import CHAT, Response
+from ..ledger.records import APPROVERS_REASON, CHAT, Response
 from .place import Place
 from .replica import Replica
 from .request import UNATTENDED, Cause, TurnRequest
-
-_REASON = "approvers_reason"
-"""The only option that an approver's request adds to the chat's. The chat is not shown it."""
 
 
 @dataclass(slots=True)
@@ -89,9 +86,11 @@ def draft_response(
         response.reader, response.roles = parent.reader, parent.roles
         response.manner = parent.manner
         response.store, response.previous = True, parent.id.own
-        response.options = {name: each for name, each in parent.options.items() if name != _REASON}
+        response.options = {
+            name: each for name, each in parent.options.items() if name != APPROVERS_REASON
+        }
         if reason := request.options.get("metadata", {}).get("reason"):
-            response.options[_REASON] = reason
+            response.options[APPROVERS_REASON] = reason
         response.logged &= response.visible_to(caller)
     return response
 
@@ -99,7 +98,7 @@ def draft_response(
 def reason_given(response: Response) -> str | None:
     """The `metadata.reason` that its own request sent, and not what it took over from the chat."""
     if response.from_outside:
-        return response.options.get(_REASON)
+        return response.options.get(APPROVERS_REASON)
     reason: str | None = response.options.get("metadata", {}).get("reason")
     return reason
 

@@ -86,6 +86,8 @@ async def _decision(ledger: Ledger, link: Link, call_id: str, at: float) -> Deci
     outcome, answer = outcome_of(parent.successor, call_id) or "withdrawn", None
     if outcome == "answered":
         answer = (await answers_in(ledger, link))(call_id)
+    if any(item.response == response.id.own for item in link.deletions.items):
+        response = replace(response, options={})  # its reason is hidden with its deleted answer
     return Decision(request, outcome, answer, at, response, *await _status(ledger, link))
 
 

@@ -38,7 +38,8 @@ def format_2(serve):
         made |= {"short nap": api.create("nap", "1"), "long nap": api.create("nap", "100")}
         made |= {name: api.create(name, "Go.") for name in ("leave", "merger", "report")}
         for senior in map(api.as_, ("sam", "sue")):
-            senior.create(None, [output(senior.get("/requests")["data"][0]["id"], "yes")])
+            [request] = senior.get("/requests")["data"]
+            senior.create(None, [output(request["id"], "yes")], metadata={"reason": "It pays."})
         chatter = [user("word " * 40), assistant("word " * 40)] * 9
         made["talker"] = api.create("talker", [*chatter, user("Pay.")])
         made["failed"] = api.create("mail", "fail")

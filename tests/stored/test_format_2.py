@@ -84,6 +84,7 @@ def test_the_lists_need_no_reindex(stored, api):
     assert made["long nap"]["id"] in str(backend.get("/responses", status="waiting", agent="nap"))
     [decision] = api.as_("sam").get("/requests", status="settled")["data"]
     assert (decision["prompt"], decision["answer"]) == ("Propose it?", "yes")
+    assert decision["reason"] == "It pays."
 
 
 def test_a_sleep_ends_at_its_time_and_not_before(stored, api):

@@ -103,13 +103,13 @@ def test_erasing_needs_the_keys_and_finishes_after_being_killed(site, tenant):
 def test_an_erased_approvers_answer_goes_as_soon_as_no_run_needs_it(own_site):
     site = own_site.start(trace_content=True)
 
-    def approve(name, role, answer):
+    def approve(name, role, answer, **metadata):
         api = site.caller("shop", name, role)
-        api.create(None, [output(inbox(api)[0]["id"], answer)])
+        api.create(None, [output(inbox(api)[0]["id"], answer)], metadata=metadata)
 
     def answered(comment):
         asked = site.caller("shop", "bob").create("countersigned", "Mine.")
-        approve("max", "manager", f'{{"agreed": true, "comment": "{comment}"}}')
+        approve("max", "manager", f'{{"agreed": true, "comment": "{comment}"}}', reason=comment)
         return asked
 
     answered("first-words")
@@ -124,6 +124,7 @@ def test_an_erased_approvers_answer_goes_as_soon_as_no_run_needs_it(own_site):
     backend = site.start().caller("shop")
     [waiting] = backend.get("/responses", status="waiting")["data"]
     assert "second-words" not in str(backend.get(at(waiting, "/trace")))
+    assert "second-words" not in str(backend.get("/requests", status="settled"))
     approve("fay", "finance", "no")
     assert text(site.caller("shop", "bob").go_on(paused, [])) == "True, False."
     wait_until(lambda: b"second-words" not in b"".join(site.stored()), "the answer to go")
