@@ -103,7 +103,15 @@ class EncryptedStore(Store):
 
     def _sealed(self, record: bytes, write: Write) -> Write:
         seal, delete = self.first.seal, list(write.delete)
-        put = {name: seal(value, _field(record, name)) for name, value in write.put.items()}
+        # Sealing briefly takes three copies, so the largest values go before the results pile up.
+        append = write.append
+        if append is not None:
+            position, data = append.entry
+            if isinstance(self.first, Cipher):
+                data = seal(_folded(data), _entry(record, append.log, position))
+            append = Append(append.log, LogEntry(position, data), append.expires_at)
+        by_size = sorted(write.put.items(), key=lambda field: -len(field[1]))
+        put = {name: seal(value, _field(record, name)) for name, value in by_size}
         expect = {
             name: guard if isinstance(guard, Expect) else seal(guard, _field(record, name))
             for name, guard in write.expect.items()
@@ -120,12 +128,6 @@ class EncryptedStore(Store):
                         "A hidden name is only ever expected absent."
                     )
                     expect |= dict.fromkeys([current, *others], Expect.ABSENT)
-        append = write.append
-        if append is not None:
-            position, data = append.entry
-            if isinstance(self.first, Cipher):
-                data = seal(_folded(data), _entry(record, append.log, position))
-            append = Append(append.log, LogEntry(position, data), append.expires_at)
         return Write(
             expect, put, delete, append, write.proof, write.keep_until, write.index_entries
         )
