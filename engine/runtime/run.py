@@ -205,7 +205,7 @@ class Run(Environment):
                 await self._go_on()
         self.turns.break_running()
         parked = self.turns.parked()
-        pending, waiting = _requests(parked), _others(parked)
+        pending, waiting = (_requests(parked), _others(parked)) if parked else ([], [])
         error = next(iter(self._stopped or self.turns.errors), None)
         status: Status = "paused" if pending or waiting else "idle"
         if error is not None or self._stopped:
@@ -297,7 +297,7 @@ class Run(Environment):
 
     async def _go_on(self) -> None:
         try:
-            if self.fetch is not None and not self._stopped:
+            if self.waits and self.fetch is not None and not self._stopped:
                 await self._fetch_events()
             if not self._stopped:
                 self.scheduler.open_gate()

@@ -26,6 +26,7 @@ from .endpoint import RequestContext, as_api_error
 
 HEARTBEAT = b": keep-alive\n\n"
 
+_HEEDED = {b"idempotency-key", b"traceparent", b"x-rejoinder-chat", b"x-rejoinder-task"}
 _HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -37,12 +38,18 @@ Dress = Callable[[Response, bytes], bytes]
 """Fits a batch of a response's events to one connection. The log is the same for all of them."""
 
 
+def _headers(context: RequestContext) -> dict[str, str]:
+    """Those that bear on a turn. Starlette's own lookup raises and catches for each absent one."""
+    sent = reversed(context.request.scope["headers"])  # so that the first of a name counts
+    return {name.decode(): value.decode("latin-1") for name, value in sent if name in _HEEDED}
+
+
 async def begin_turn(context: RequestContext, request: TurnRequest) -> Ticket:
     """Admit a request, on the terms of the headers that every wire heeds."""
-    replica, headers = context.replica, context.request.headers
+    replica, headers = context.replica, _headers(context)
     if headers.get("x-rejoinder-task"):  # a chat window asks for a title, and must answer nothing
         return Ticket(empty_response(request, replica.store.now()))
-    if request.target == ByHistory() and (name := headers.get("x-rejoinder-chat")):
+    if (name := headers.get("x-rejoinder-chat")) and request.target == ByHistory():
         request.target = ByHistory(name)
     request.traceparent = headers.get("traceparent")
     await replica.end_stage()
@@ -63,7 +70,7 @@ async def serve_turn(
 ) -> Reply:
     """Admit a request, and reply with its stream, or with what `render` makes of its response."""
     replica, caller = context.replica, context.caller
-    request.idempotency_key = context.request.headers.get("idempotency-key")
+    request.idempotency_key = _headers(context).get("idempotency-key")
     with limits.stream_slot(replica) if request.stream else nullcontext():
         ticket = await begin_turn(context, request)
 

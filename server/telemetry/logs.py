@@ -58,6 +58,7 @@ def configure_logging(settings: Settings) -> None:
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown
+    logging._srcfile = None  # nor is the calling line; this is logging's documented switch for it
     for name in _TALKATIVE:
         floor = max(logging.WARNING, logging.root.level)
         logging.getLogger(name).setLevel(logging.NOTSET if settings.log_content else floor)

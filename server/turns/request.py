@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Any
 
 from rejoinder.engine import Caller
@@ -14,7 +14,7 @@ from ..ledger.items import Item
 from ..ledger.records import BY_CALLS, CHAT, RESPONSES_WIRE
 
 
-class Cause(Enum):
+class Cause(StrEnum):
     """Why a turn begins. A wire says CHAT, and locating may find that it is another."""
 
     CHAT = auto()

@@ -11,14 +11,14 @@ There is no I/O here. turn.py makes the moves, and one that the table lacks is a
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from rejoinder.engine import Checkpoint
 
 from ..ledger.pending import PendingRequest
 
 
-class Phase(Enum):
+class Phase(StrEnum):
     PLANNED = auto()
     """A request has made the turn. It has not started, and is not in the store."""
     CLAIMED = auto()
@@ -34,7 +34,7 @@ class Phase(Enum):
     GONE = auto()
 
 
-class Move(Enum):
+class Move(StrEnum):
     START = auto()
     COMMIT = auto()
     """One of its writes has succeeded."""
