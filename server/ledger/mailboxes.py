@@ -54,6 +54,8 @@ class Event(Form):
     left_by: list[str] = field(default_factory=list)
     """The waits that were offered it and did not take it. They are not offered it again."""
     done: bool = False
+    nonce: str | None = None
+    """New in each write, which can then prove that it was applied, and not another like it."""
     stored: bytes | None = field(default=None, metadata=UNSTORED)
 
     @property
@@ -171,11 +173,12 @@ class Mailbox:
         ]
 
     async def _change(self, event: Event, write: Write) -> Event | None:
-        stored = self._add_change(event, write)
-        return replace(event, stored=stored) if await self._store.write(self._key, write) else None
+        changed = self._add_change(event, write)
+        return changed if await self._store.write(self._key, write) else None
 
-    def _add_change(self, event: Event, write: Write) -> bytes:
-        """Have the write replace the event as it was read. Returns its new bytes."""
+    def _add_change(self, event: Event, write: Write) -> Event:
+        """Have the write replace the event as it was read. Returns it as it will be stored."""
+        event = replace(event, nonce=ids.mint())
         name, stored, now = _EVENT + event.id, dump(event), self._store.now()
         write.expect = {**write.expect, name: guard(event.stored)}
         write.put, write.proof = {**write.put, name: stored}, name
@@ -187,7 +190,7 @@ class Mailbox:
                 entry.posted(event.posted_at),
                 entry.due(now + LOOK_AFTER),
             ]
-        return stored
+        return replace(event, stored=stored)
 
 
 def _withdrawal(offers: Mapping[str, Offer]) -> Write:

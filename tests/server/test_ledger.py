@@ -10,9 +10,11 @@ from rejoinder.server.ledger import checkpoints, erasure, fields, janitor
 from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
 from rejoinder.server.ledger.forms import dump, load
 from rejoinder.server.ledger.ids import Id, mint
+from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
 from rejoinder.server.ledger.reader import Ledger
 from rejoinder.server.ledger.records import Conversation, Response
 from rejoinder.server.ledger.sealing import seal_events, unseal_events
+from rejoinder.server.settings import Settings
 from rejoinder.server.stores import (
     Append,
     IndexEntry,
@@ -199,3 +201,11 @@ def test_a_log_entry_is_read_back_whole_or_not_at_all():
     for damaged in (data[:-1], frames, data.replace(b"RE1", b"RE2")):
         with pytest.raises(CheckpointUnreadable):
             unseal_events(damaged)
+
+
+async def test_of_two_offers_of_one_event_to_one_wait_only_the_first_succeeds(store):
+    mailbox = Mailbox(store, Settings(), "shop", mint())
+    kept = await mailbox.offer(Event(mint(), store.now()), {})
+    assert await mailbox.offer(kept, {"call": Offer(kept.id, "chat")})
+    # A turn that believed this had succeeded would take the event with no claim stored.
+    assert await mailbox.offer(kept, {"call": Offer(kept.id, "chat", mint(), mint())}) is None

@@ -56,7 +56,8 @@ async def erase_user(client):
             owned = (
                 stored_value(v) for name, v in record.items() if name == "c" or name[:2] == "r:"
             )
-            if any(value.get("owner") == who.user for value in owned):
+            # A window's named chat is left out: its next message rightly makes that id anew.
+            if any(v.get("owner") == who.user and v.get("agent") != "counter" for v in owned):
                 deletion = Exchange(who, "DELETE", f"/conversations/conv_{key.name}")
                 deletion.chat, deletion.purpose = client.chat.number, client.purpose
                 deletion.began, deletion.ended = scene.world.now, float("inf")
