@@ -202,6 +202,16 @@ class Ledger:
             link = following
         return None
 
+    async def withdrawal(self, tenant: str, call_id: str) -> Response | None:
+        """The response that a request's withdrawal began, if it was withdrawn."""
+        link = await self.of_call(tenant, call_id)
+        while link is not None and link.successor and link.response.request(call_id):
+            following = await self.next(link)
+            if link.successor.unanswered.get(call_id) == "withdrawn":
+                return following.response if following else None
+            link = following
+        return None
+
     async def needs_entries(self, tenant: str, call_id: str) -> bool:
         """Whether a request is pending, or has been asked by a turn that has not yet ended."""
         link = await self.of_call(tenant, call_id)

@@ -42,27 +42,41 @@ async def run(context: RequestContext) -> Reply:
 
 async def _serve(context: RequestContext, given: RunInput) -> Reply:
     """Each withdrawal is a turn of its own. Answers go first, as a withdrawal may end their run."""
-    envelope, ended = Envelope(given.thread, given.run, given.answers), []
-    still_open = [id for id in given.cancelled if await _is_open(context, id)]
+    envelope = Envelope(given.thread, given.run, given.answers)
+    ended: list[Response] = []
+    for call_id in given.cancelled:
+        await _insist_known(context, call_id)
     if given.cancelled and given.answers:
         ended.append(await _run_through(context, given.request))
-    for call_id in still_open:
-        if await _is_open(context, call_id):
-            request = TurnRequest(Cause.WITHDRAWAL, context.caller, Withdrawing(call_id))
-            ended.append(await _run_through(context, request))
+    for call_id in given.cancelled:
+        response = await _withdraw(context, call_id)
+        if response is not None and all(response.depth > each.depth for each in ended):
+            ended.append(response)
     if not given.cancelled or (given.has_message and not given.answers):
         return await serve_turn(context, given.request, None, envelope.dress)
     nothing = empty_response(given.request, context.replica.store.now())
     return _whole(envelope.around(as_one_run(ended or [nothing])))
 
 
-async def _is_open(context: RequestContext, call_id: str) -> bool:
-    """A client must be able to cancel an interrupt that has lapsed, or it could never go on."""
-    ledger, caller = context.replica.ledger, context.caller
-    link = await ledger.of_call(caller.tenant, call_id)
-    if link is None or not link.response.visible_to(caller):
+async def _insist_known(context: RequestContext, call_id: str) -> None:
+    link = await context.replica.ledger.of_call(context.caller.tenant, call_id)
+    if link is None or not link.response.visible_to(context.caller):
         raise unknown_call(call_id, "resume")
-    return await ledger.open_request(caller.tenant, call_id) is not None
+
+
+async def _withdraw(context: RequestContext, call_id: str) -> Response | None:
+    """What came of withdrawing an interrupt, now or in an attempt whose reply was lost.
+
+    None if it ended otherwise. A client must be able to cancel that too, or it could never go on.
+    """
+    replica, caller = context.replica, context.caller
+    if await replica.ledger.open_request(caller.tenant, call_id):
+        request = TurnRequest(Cause.WITHDRAWAL, caller, Withdrawing(call_id))
+        return await _run_through(context, request)
+    earlier = await replica.ledger.withdrawal(caller.tenant, call_id)
+    if earlier is None or earlier.deleted:
+        return None
+    return await follow.result(replica, earlier, None)
 
 
 async def _run_through(context: RequestContext, request: TurnRequest) -> Response:

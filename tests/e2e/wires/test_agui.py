@@ -141,6 +141,23 @@ def test_several_interrupts_are_resumed_together_or_apart(ann):
     assert ann.get("/requests")["data"] == []
 
 
+@pytest.mark.parametrize("keeps_calls", [True, False])
+@pytest.mark.parametrize("answers", [True, False])
+def test_a_cancel_that_is_sent_again_gets_the_same_reply(ann, keeps_calls, answers):
+    thread = Thread(ann, "pair")
+    day, guests = thread.interrupts("A table.")
+    sent = thread.messages[: None if keeps_calls else 1]
+
+    def resume():
+        thread.messages = list(sent)
+        said, last = thread.run(None, cancelled(guests), *[resolved(day, "Friday")] * answers)
+        return said, last["outcome"], last["metadata"]
+
+    said, outcome, _ = first = resume()
+    assert (len(said), outcome) == (1, {"type": "success"})
+    assert resume() == first
+
+
 def test_a_request_for_a_role_is_no_interrupt(ann, manager, lenient, job):
     with Api(lenient.servers[0]) as anyone:
         for thread in (Thread(anyone, "pay"), Thread(ann, "pay")):
