@@ -6,6 +6,7 @@ later release has added are left out when it is read.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .items import Json
@@ -26,6 +27,13 @@ _DETAILS = {
     "failure": ("causes",),
     "truncated": (),
 }
+
+
+def of_type(rows: Iterable[Row], *types: str) -> Iterator[Json]:
+    """The rows of these types, each as its address and its details by name."""
+    for kind, _, _, address, *details in rows:
+        if kind in types:
+            yield dict(zip(_DETAILS[kind], details, strict=False), address=address)
 
 
 def render_trace(response: Response, rows: list[Row]) -> list[Json]:

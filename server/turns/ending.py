@@ -11,6 +11,7 @@ from ..ledger.checkpoints import Base, checkpoint_bytes
 from ..ledger.items import mend
 from ..ledger.pending import PendingRequest
 from ..ledger.records import OWN_BY_CALLS, Response, usage_row
+from ..ledger.traces import of_type
 from ..ledger.writes import Ending
 from . import digests
 from .pauses import closing_items
@@ -98,8 +99,9 @@ def _note_woken(response: Response, recorder: Recorder, parent: Response | None)
     """Admission notes the paused calls that it sets going. A timer or an event may do so later."""
     if parent is None or not parent.waiting:
         return
-    for _, _, _, address, id, outcome, *_ in (row for row in recorder.trace if row[0] == "answer"):
-        wait, turn = parent.request(id), turn_of(address)
+    for answer in of_type(recorder.trace, "answer"):
+        id, outcome = answer["call_id"], answer["outcome"]
+        wait, turn = parent.request(id), turn_of(answer["address"])
         if wait and (outcome == "timed_out" or (outcome == "answered" and not wait.is_request)):
             response.woken_by = [*response.woken_by, id]
             response.stalled = list(dict.fromkeys([*response.stalled, turn]))

@@ -22,6 +22,7 @@ from rejoinder.engine import (
 from ..ledger.annotations import annotations_of
 from ..ledger.items import mend
 from ..ledger.records import Response, usage_of, usage_row
+from ..ledger.traces import of_type
 from .causes import Causes
 from .timeline import Encoder, Timeline
 
@@ -155,7 +156,7 @@ class Recorder:
             self.failure = commit.get("failure", self.failure)
             if "usage" in commit:
                 self.usage = usage_of(commit["usage"])
-        self.asked = [row[4] for row in self.trace if row[0] in ("request", "wait")]
-        self.settled = [row[4] for row in self.trace if row[0] == "answer"]
+        self.asked = [row["call_id"] for row in of_type(self.trace, "request", "wait")]
+        self.settled = [row["call_id"] for row in of_type(self.trace, "answer")]
         self._saved_rows, self._saved_usage = len(self.trace), self.usage
         self.timeline.recover(commits, cursor)

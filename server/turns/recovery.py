@@ -17,6 +17,7 @@ from ..errors import ApiError
 from ..ledger.checkpoints import Base, at_last_commit
 from ..ledger.reader import Link, Outdated, Unfinished
 from ..ledger.records import Response
+from ..ledger.traces import of_type
 from .ending import interrupted
 from .follow import ended, still_kept
 from .replay import new_run
@@ -99,7 +100,7 @@ def _served(replica: Replica, response: Response, checkpoint: Checkpoint) -> Wor
 
 def _given_up(replica: Replica, unfinished: Unfinished) -> PublicError | None:
     lease, most = unfinished.lease, replica.settings.max_attempts
-    deaths = max(lease.attempt, 1 + sum(row[0] == "attempt" for row in unfinished.trace()))
+    deaths = max(lease.attempt, 1 + len(list(of_type(unfinished.trace(), "attempt"))))
     if lease.owner is None or (lease.attempt < most and deaths < most * _ATTEMPTS_WITH_PROGRESS):
         return None
     return PublicError(
