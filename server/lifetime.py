@@ -21,9 +21,9 @@ from .settings import Settings, SettingsError
 from .stores import Risk, StoreUnavailable, open_store
 from .telemetry.metrics import Metrics
 from .telemetry.spans import flush_spans
-from .turns.in_flight import BytesInFlight
+from .turns.output.timeline import Wire
+from .turns.pacing.in_flight import BytesInFlight
 from .turns.replica import Access, Replica, log
-from .turns.timeline import Wire
 
 _LAST_WRITES_SECONDS = 5
 

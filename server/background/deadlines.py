@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..errors import ApiError
-from ..ledger.ids import Id
-from ..ledger.indexes import DeadlineEntry
+from ..ledger.format.ids import Id
+from ..ledger.format.indexes import DeadlineEntry
+from ..ledger.format.records import Response
 from ..ledger.reader import Batch
-from ..ledger.records import Response
 from ..stores import IndexEntry, Key
-from ..turns.admission import admit
+from ..turns.admit.admission import admit
 from ..turns.replica import Replica
 from ..turns.request import Cause, Lapsed, TurnRequest
 from .jobs import putting_off

@@ -8,7 +8,7 @@ import random
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from ..ledger import fields, indexes
+from ..ledger.format import fields, indexes
 from ..stores import IndexEntry
 from ..turns.replica import Replica
 from .takeover import Queue

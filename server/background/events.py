@@ -12,16 +12,16 @@ from enum import Enum, auto
 from rejoinder.engine import CheckpointUnreadable
 from rejoinder.engine.host import LaterFormat
 
-from ..ledger import ids
-from ..ledger.indexes import DeliveryEntry, EventEntry
+from ..ledger.format import ids
+from ..ledger.format.indexes import DeliveryEntry, EventEntry
 from ..ledger.janitor import grace, remove
 from ..ledger.mailboxes import LOOK_AFTER, Event, Mailbox, Offer, receipt
 from ..ledger.reader import Batch, Ledger
 from ..stores import IndexEntry
-from ..turns.events import offer_kept
+from ..turns.operations.events import offer_kept
 from ..turns.replica import Replica, log
 from ..turns.request import Cause
-from ..turns.takers import holder
+from ..turns.run.takers import holder
 from .deadlines import wake
 
 _WHILE_OFFERED, _WHILE_KEPT = 5, 3600

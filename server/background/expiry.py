@@ -11,16 +11,17 @@ import asyncio
 from rejoinder.engine.host import LaterFormat, Refusal, VersionMissing
 
 from ..errors import ApiError
-from ..ledger import fields, indexes, paging, writes
-from ..ledger.ids import Id
-from ..ledger.indexes import ErasureExpiry, IndexExpiry, Listed, RequestExpiry, SteeringDue
+from ..ledger import paging, writes
+from ..ledger.format import fields, indexes
+from ..ledger.format.ids import Id
+from ..ledger.format.indexes import ErasureExpiry, IndexExpiry, Listed, RequestExpiry, SteeringDue
+from ..ledger.format.records import Response
 from ..ledger.reader import Batch
-from ..ledger.records import Response
 from ..stores import IndexEntry
-from ..turns import steering
-from ..turns.erasing import finish_erasure
+from ..turns.operations import steering
 from ..turns.replica import Replica, log
 from ..turns.request import Cause
+from ..turns.run.erasing import finish_erasure
 from .deadlines import wake
 
 _PAGE = 1024

@@ -15,11 +15,11 @@ from rejoinder.engine.host import Catalog, Refusal
 
 from ..errors import ApiError
 from ..ledger.firings import Firings
-from ..ledger.items import message_item
+from ..ledger.format.items import message_item
 from ..settings import SettingsError
 from ..stores import StoreUnavailable
-from ..turns.admission import admit
-from ..turns.idempotency import KeyReused
+from ..turns.admit.admission import admit
+from ..turns.admit.idempotency import KeyReused
 from ..turns.replica import Access, Replica, log
 from ..turns.request import ByHistory, Cause, TurnRequest
 from .schedule import Schedule

@@ -9,10 +9,16 @@ from itertools import islice
 
 from rejoinder.engine.host import Refusal
 
-from ..ledger.indexes import DeadlineEntry, DeliveryEntry, EventEntry, TurnEntry, WebhookEntry
+from ..ledger.format.indexes import (
+    DeadlineEntry,
+    DeliveryEntry,
+    EventEntry,
+    TurnEntry,
+    WebhookEntry,
+)
 from ..stores import StoreUnavailable
-from ..turns.recovery import order_to_stop
 from ..turns.replica import Replica, log
+from ..turns.run.recovery import order_to_stop
 from . import events
 from .deadlines import Deadlines
 from .due import DueScanner, Handler

@@ -7,13 +7,13 @@ from functools import partial
 
 from rejoinder.engine.host import LaterFormat, Refusal
 
-from ..ledger import indexes
-from ..ledger.ids import Id
-from ..ledger.indexes import TurnEntry
+from ..ledger.format import indexes
+from ..ledger.format.ids import Id
+from ..ledger.format.indexes import TurnEntry
 from ..ledger.reader import Unfinished
 from ..stores import IndexEntry
-from ..turns.recovery import take_over
 from ..turns.replica import Replica, log
+from ..turns.run.recovery import take_over
 
 _CALM_SECONDS = 1.5
 _LEAST_SHARE = 4

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from rejoinder.engine.host import dumps
 
 from ..ledger import outbox
-from ..ledger.indexes import WebhookEntry
+from ..ledger.format.indexes import WebhookEntry
 from ..ledger.janitor import remove
 from ..ledger.outbox import Webhook
 from ..settings import Settings, webhook_key

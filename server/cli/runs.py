@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from ..ledger import ids
+from ..ledger.format import ids
 from .mistakes import Mistake
 from .progress import work_through
 from .remote import Refused, body_of, client_options, unreachable

@@ -23,11 +23,11 @@ from rejoinder.engine.host import (
     written_order,
 )
 
-from ..ledger import ids
 from ..ledger.checkpoints import Base, Checkpoints
 from ..ledger.encryption import encrypted
+from ..ledger.format import ids
+from ..ledger.format.records import Response
 from ..ledger.reader import Ledger
-from ..ledger.records import Response
 from ..lifetime import enter_deps
 from ..settings import Settings
 from ..stores import Key, Store, open_store, redact

@@ -8,11 +8,12 @@ from functools import partial
 
 from rejoinder.engine import CheckpointUnreadable
 
-from ..ledger import erasure, ids, reindexing, unlisting
 from ..ledger.ciphers import CLEAR
 from ..ledger.encryption import EncryptedStore
-from ..ledger.people import UserErasure
-from ..ledger.resealing import Resealing
+from ..ledger.format import ids
+from ..ledger.upkeep import erasure, reindexing, unlisting
+from ..ledger.upkeep.people import UserErasure
+from ..ledger.upkeep.resealing import Resealing
 from ..settings import Settings
 from ..stores import Key, Store
 from .mistakes import Mistake

@@ -13,15 +13,16 @@ from starlette.types import Receive, Scope, Send
 from rejoinder.engine import CheckpointUnreadable, InvalidAnswer, InvalidInput
 
 from ..errors import ApiError
-from ..ledger.records import Response
+from ..ledger.format.records import Response
 from ..stores.rope import LARGE, Rope
-from ..turns import follow, limits
-from ..turns.admission import Ticket, admit
-from ..turns.draft import empty_response
-from ..turns.receipts import as_seen_by, events_for
+from ..turns import limits
+from ..turns.admit.admission import Ticket, admit
+from ..turns.admit.draft import empty_response
+from ..turns.output.timeline import Wire
 from ..turns.replica import Replica
 from ..turns.request import ByHistory, TurnRequest
-from ..turns.timeline import Wire
+from ..turns.run import follow
+from ..turns.stored.receipts import as_seen_by, events_for
 from .endpoint import RequestContext, as_api_error
 
 HEARTBEAT = b": keep-alive\n\n"

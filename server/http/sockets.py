@@ -15,7 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..lifetime import Lifetime
 from ..turns import limits
-from ..turns.in_flight import FREE_BYTES, BytesInFlight
+from ..turns.pacing.in_flight import FREE_BYTES, BytesInFlight
 from ..turns.replica import Replica, log
 from .auth import Auth
 from .endpoint import RequestContext, as_api_error, enter

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
 from ..errors import ApiError, quote
-from ..turns.in_flight import FREE_BYTES, BytesInFlight
+from ..turns.pacing.in_flight import FREE_BYTES, BytesInFlight
 
 # A body of up to this size fits the socket's buffers, so its sender is never stuck in a write.
 _SMALL_BODY = 16 * 1024

@@ -11,7 +11,7 @@ from collections import Counter
 from weakref import WeakValueDictionary
 
 from ..stores import Key, Store, Write
-from .sealing import seal, unseal_as
+from .format.sealing import seal, unseal_as
 
 _DAY = 86400
 

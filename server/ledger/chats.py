@@ -16,13 +16,13 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from ..stores import Key, Store
-from . import fields
-from .forms import load
-from .ids import Id
-from .items import Json
+from .format import fields
+from .format.forms import load
+from .format.ids import Id
+from .format.items import Json
+from .format.records import Conversation, Deletions, Response
+from .format.sealing import unseal_as
 from .reader import Ledger, Link, StoredConversation, line_at
-from .records import Conversation, Deletions, Response
-from .sealing import unseal_as
 
 _TITLE_LENGTH = 80
 _LARGE = 2**18

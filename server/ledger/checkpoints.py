@@ -32,10 +32,10 @@ from rejoinder.engine.host import (
 )
 
 from ..stores import Key, Store
-from . import fields
+from .format import fields
+from .format.records import NO_DELETIONS, Deletions, Response
+from .format.sealing import seal, unseal_as
 from .reader import Ledger, Link, Outdated, StoredConversation, Unfinished
-from .records import NO_DELETIONS, Deletions, Response
-from .sealing import seal, unseal_as
 
 _INLINE_BYTES = 2048
 _MOST_LINES = 16

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 
-from .sealing import ENCRYPTED
+from .format.sealing import ENCRYPTED
 
 CLEAR = "clear"
 """Stands in for the fingerprint of what is not encrypted."""

@@ -20,10 +20,10 @@ from rejoinder.engine import Caller, CheckpointUnreadable
 
 from ..settings import Settings
 from ..stores import Expect, Key, Store, Write
-from . import fields, ids
-from .ids import Id
-from .records import Response
-from .sealing import seal, unseal
+from .format import fields, ids
+from .format.ids import Id
+from .format.records import Response
+from .format.sealing import seal, unseal
 from .writes import guard
 
 _KEPT_SECONDS = 24 * 3600

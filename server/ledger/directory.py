@@ -19,11 +19,11 @@ from rejoinder.engine.host import dumps
 
 from ..settings import Settings
 from ..stores import Expect, Key, Store, Write
-from . import fields, ids
 from .encryption import blinded
-from .ids import Id
-from .records import Deletions, Response
-from .sealing import seal, unseal_as
+from .format import fields, ids
+from .format.ids import Id
+from .format.records import Deletions, Response
+from .format.sealing import seal, unseal_as
 from .writes import guard
 
 

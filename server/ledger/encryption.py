@@ -18,8 +18,8 @@ import orjson
 
 from ..stores import Append, Expect, IndexEntry, Key, LogEntry, Risk, Store, Write
 from ..stores.rope import Data, Rope
-from . import fields
 from .ciphers import Cipher, Keyring, is_closed
+from .format import fields
 
 _FOLDED = b"RP1:"
 _HIDDEN = "~"

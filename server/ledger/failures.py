@@ -12,8 +12,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from .format.records import Response
 from .reader import Ledger, Link
-from .records import Response
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..stores import Key, Store, Write
-from .sealing import digest, seal, unseal_as
+from .format.sealing import digest, seal, unseal_as
 from .writes import guard
 
 _LAST = "last"

@@ -21,10 +21,11 @@ from rejoinder.engine import CheckpointUnreadable
 
 from ..settings import Settings
 from ..stores import IndexEntry, Store
-from . import fields, indexes, lists
-from .indexes import Listed, RequestExpiry
+from . import lists
+from .format import fields, indexes
+from .format.indexes import Listed, RequestExpiry
+from .format.records import Response
 from .reader import Batch, Ledger
-from .records import Response
 
 Needed = Callable[[], Awaitable[bool]]
 

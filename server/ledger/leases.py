@@ -22,13 +22,14 @@ from typing import Any
 from ..settings import Settings
 from ..stores import Append, Expect, IndexEntry, LogEntry, Store, StoreUnavailable, Write
 from ..stores.rope import Data
-from . import fields, ids, indexes, lists, writes
-from .forms import dump
+from . import lists, writes
+from .format import fields, ids, indexes
+from .format.forms import dump
+from .format.pending import PendingRequest
+from .format.records import Lease, Response
+from .format.sealing import seal, seal_events
 from .janitor import Janitor, grace, remove
-from .pending import PendingRequest
 from .reader import Unfinished
-from .records import Lease, Response
-from .sealing import seal, seal_events
 
 PATIENCE = 10
 """For how many seconds a turn's client is kept waiting while the store is unavailable."""

@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from ..stores import Key
-from . import ids
 from .failures import fate_of
-from .fields import CHATS, FAILED, RUNNING, SETTLED, WAITING
-from .indexes import Listed
+from .format import ids
+from .format.fields import CHATS, FAILED, RUNNING, SETTLED, WAITING
+from .format.indexes import Listed
+from .format.records import Response, Successor
 from .reader import Ledger, Link
-from .records import Response, Successor
 
 
 def chat(key: Key, agent: str | None, owner: str | None) -> Listed:

@@ -27,10 +27,11 @@ from rejoinder.engine.host import dumps
 
 from ..settings import Settings
 from ..stores import Expect, IndexEntry, Key, Store, Write
-from . import fields, ids, indexes, paging
-from .forms import UNSTORED, Form, dump, load
-from .indexes import EventEntry
-from .sealing import seal, unseal_as
+from . import paging
+from .format import fields, ids, indexes
+from .format.forms import UNSTORED, Form, dump, load
+from .format.indexes import EventEntry
+from .format.sealing import seal, unseal_as
 from .writes import guard
 
 _KEPT_SECONDS = 24 * 3600

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..stores import IndexEntry, Key, Store, Write
-from . import fields, ids, indexes
-from .forms import UNSTORED, Form, dump, load
-from .records import Response
+from .format import fields, ids, indexes
+from .format.forms import UNSTORED, Form, dump, load
+from .format.records import Response
 
 
 @dataclass(slots=True)

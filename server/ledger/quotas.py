@@ -11,9 +11,9 @@ import random
 from weakref import WeakValueDictionary
 
 from ..stores import IndexEntry, Store
-from . import fields, ids, indexes
+from .format import fields, ids, indexes
+from .format.records import Response
 from .janitor import remove
-from .records import Response
 
 _ATTEMPTS = 3
 _MINUTE = 60

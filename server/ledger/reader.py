@@ -15,13 +15,13 @@ from rejoinder.engine import CheckpointUnreadable
 from rejoinder.engine.host import LaterFormat
 
 from ..stores import Key, Store
-from . import fields, ids
-from .forms import load
-from .ids import Id
-from .items import Json, OutputItem, listed_input
-from .pending import PendingRequest
-from .records import Conversation, Deletions, Lease, Response, Successor
-from .sealing import unseal_as, unseal_events
+from .format import fields, ids
+from .format.forms import load
+from .format.ids import Id
+from .format.items import Json, OutputItem, listed_input
+from .format.pending import PendingRequest
+from .format.records import Conversation, Deletions, Lease, Response, Successor
+from .format.sealing import unseal_as, unseal_events
 
 _YIELD_EVERY = 32
 """Steps of a walk. SQLite answers without waiting, so a long walk would hold up the event loop."""

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from ..settings import Settings
 from ..stores import Expect, Store, Write
-from . import fields, indexes
-from .items import Item, Json, from_listed
-from .records import Response
-from .sealing import seal, unseal_as
+from .format import fields, indexes
+from .format.items import Item, Json, from_listed
+from .format.records import Response
+from .format.sealing import seal, unseal_as
 from .writes import guard
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from rejoinder.engine import CheckpointUnreadable
 
 from ..stores import Key, Store
-from . import fields
-from .forms import load
-from .ids import Id
-from .records import Conversation, Response
+from .format import fields
+from .format.forms import load
+from .format.ids import Id
+from .format.records import Conversation, Response
 
 
 @dataclass(slots=True)

@@ -12,12 +12,13 @@ from typing import Any
 from ..settings import Settings
 from ..stores import Append, Expect, Key, LogEntry, Store, Write
 from ..stores.rope import Data
-from . import fields, indexes, lists, outbox
-from .forms import dump
-from .items import Item
+from . import lists, outbox
+from .format import fields, indexes
+from .format.forms import dump
+from .format.items import Item
+from .format.records import Conversation, Deletions, Response, Successor
+from .format.sealing import seal, seal_events
 from .reader import Link, StoredConversation
-from .records import Conversation, Deletions, Response, Successor
-from .sealing import seal, seal_events
 
 
 def guard(stored: bytes | None) -> bytes | Expect:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from rejoinder.engine import Usage
 
 from ..errors import ApiError
-from ..ledger.records import Response
+from ..ledger.format.records import Response
 from ..stores import StoreUnavailable
 from .replica import Replica, log
 

@@ -15,12 +15,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from ..ledger.directory import Head
-from ..ledger.items import OutputItem
-from ..ledger.pending import PendingRequest
+from ..ledger.format.items import OutputItem
+from ..ledger.format.pending import PendingRequest
+from ..ledger.format.records import Response
+from ..ledger.format.sealing import digest
 from ..ledger.reader import Link, StoredConversation
-from ..ledger.records import Response
-from ..ledger.sealing import digest
-from .history import NewInput, sent_digest
+from .history.rounds import NewInput, sent_digest
 from .request import BRINGS_INPUT, Cause
 
 

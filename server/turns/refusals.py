@@ -7,10 +7,10 @@ from collections.abc import Collection
 from rejoinder.engine import Caller
 
 from ..errors import ApiError, quote
-from ..ledger.pending import PendingRequest
+from ..ledger.format.pending import PendingRequest
+from ..ledger.format.records import Response
 from ..ledger.reader import Link
-from ..ledger.records import Response
-from .history import outcome_of
+from .history.rounds import outcome_of
 
 
 def not_allowed(request: PendingRequest) -> ApiError:

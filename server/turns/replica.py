@@ -11,22 +11,22 @@ from typing import Any, Protocol
 from rejoinder.engine import Caller, Workflow
 from rejoinder.engine.host import Catalog
 
-from ..ledger import ids
 from ..ledger.budgets import Budgets
 from ..ledger.checkpoints import Checkpoints
+from ..ledger.format import ids
+from ..ledger.format.records import Response
 from ..ledger.janitor import Janitor
 from ..ledger.leases import Leases
 from ..ledger.quotas import Quotas
 from ..ledger.reader import Ledger
-from ..ledger.records import Response
 from ..settings import Settings
 from ..stores import IndexEntry, Store
 from ..telemetry.metrics import Metrics
-from .beat import Beat
-from .intake import Intake
-from .recorder import Recorder
-from .resent import Resent
-from .timeline import Encoder, Wire
+from .history.resent import Resent
+from .output.recorder import Recorder
+from .output.timeline import Encoder, Wire
+from .pacing.beat import Beat
+from .pacing.intake import Intake
 
 log = logging.getLogger("rejoinder")
 

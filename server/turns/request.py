@@ -9,9 +9,9 @@ from typing import Any
 
 from rejoinder.engine import Caller
 
-from ..ledger.ids import Id
-from ..ledger.items import Item
-from ..ledger.records import BY_CALLS, CHAT, RESPONSES_WIRE
+from ..ledger.format.ids import Id
+from ..ledger.format.items import Item
+from ..ledger.format.records import BY_CALLS, CHAT, RESPONSES_WIRE
 
 
 class Cause(StrEnum):

@@ -11,7 +11,7 @@ from ..http.auth import Auth
 from ..http.endpoint import Endpoint
 from ..http.sockets import SocketEndpoint
 from ..lifetime import Lifetime
-from ..turns.timeline import Wire
+from ..turns.output.timeline import Wire
 from . import agui, chat, events, responses, service
 from .foundry import behind_gateway
 from .responses import socket

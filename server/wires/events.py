@@ -14,7 +14,7 @@ from ..errors import ApiError, quote
 from ..http.body import parse_json
 from ..http.endpoint import Handler, RequestContext, json_reply
 from ..http.fields import identifier
-from ..turns import events
+from ..turns.operations import events
 
 
 async def post_event(context: RequestContext) -> Reply:

@@ -10,7 +10,7 @@ from rejoinder.engine import Part, Text
 from ..errors import ApiError
 from ..http.body import MAX_VALUES, parse_json
 from ..http.fields import invalid
-from ..ledger.items import Json
+from ..ledger.format.items import Json
 from ..settings import Settings
 
 

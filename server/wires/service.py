@@ -11,7 +11,7 @@ from rejoinder.engine.host import outline
 
 from ..errors import ApiError, quote
 from ..http.endpoint import Handler, RequestContext, json_reply
-from ..ledger.records import CHAT
+from ..ledger.format.records import CHAT
 from .openapi import document
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from orjson import JSONEncodeError, dumps
 
 from ..errors import ApiError
-from ..ledger.items import Json, mend
-from ..ledger.records import Response
+from ..ledger.format.items import Json, mend
+from ..ledger.format.records import Response
 from ..stores.rope import Data, Rope, join
-from ..turns.timeline import Encoder
+from ..turns.output.timeline import Encoder
 
 DONE = b"data: [DONE]\n\n"
 

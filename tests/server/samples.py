@@ -8,11 +8,11 @@ import orjson
 from rejoinder.engine import Caller
 from rejoinder.engine.host import dump_message, load_message
 from rejoinder.server.errors import ApiError
-from rejoinder.server.ledger.ids import Id
-from rejoinder.server.ledger.items import from_listed
-from rejoinder.server.ledger.records import Response
+from rejoinder.server.ledger.format.ids import Id
+from rejoinder.server.ledger.format.items import from_listed
+from rejoinder.server.ledger.format.records import Response
 from rejoinder.server.settings import load_settings
-from rejoinder.server.turns.history import is_unknown_tool_error
+from rejoinder.server.turns.history.rounds import is_unknown_tool_error
 from rejoinder.server.wires.responses.parse import parse_create
 from rejoinder.server.wires.responses.render import render_response
 from tests.support.strict import check_error, check_item, check_response

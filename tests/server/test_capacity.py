@@ -11,9 +11,9 @@ from rejoinder import Context, workflow
 from rejoinder.engine.host import GrowingText
 from rejoinder.server import create_app
 from rejoinder.server.errors import ApiError
-from rejoinder.server.turns import in_flight, intake
-from rejoinder.server.turns.beat import Beat
-from rejoinder.server.turns.intake import CROWD, Intake
+from rejoinder.server.turns.pacing import in_flight, intake
+from rejoinder.server.turns.pacing.beat import Beat
+from rejoinder.server.turns.pacing.intake import CROWD, Intake
 
 
 async def test_deltas_wait_for_a_beat_only_on_a_busy_replica():

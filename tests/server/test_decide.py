@@ -5,18 +5,18 @@ from dataclasses import replace
 import pytest
 
 from rejoinder import Agent, Caller, Message, tool
-from rejoinder.server.ledger.ids import Id
-from rejoinder.server.ledger.items import message_item, output_item
-from rejoinder.server.ledger.pending import PendingRequest
+from rejoinder.server.ledger.format.ids import Id
+from rejoinder.server.ledger.format.items import message_item, output_item
+from rejoinder.server.ledger.format.pending import PendingRequest
+from rejoinder.server.ledger.format.records import NO_DELETIONS, Deletions, Response, Successor
 from rejoinder.server.ledger.reader import Link
-from rejoinder.server.ledger.records import NO_DELETIONS, Deletions, Response, Successor
 from rejoinder.server.settings import load_settings
-from rejoinder.server.turns.decide import RULES, Facts, Join, Refuse, decide
-from rejoinder.server.turns.draft import Choice
-from rejoinder.server.turns.history import NewInput
+from rejoinder.server.turns.admit.decide import RULES, Facts, Join, Refuse, decide
+from rejoinder.server.turns.admit.draft import Choice
+from rejoinder.server.turns.admit.twins import Busy, Retry, Rival, Same
+from rejoinder.server.turns.history.rounds import NewInput
 from rejoinder.server.turns.place import Place
 from rejoinder.server.turns.request import ByHistory, Cause, TurnRequest
-from rejoinder.server.turns.twins import Busy, Retry, Rival, Same
 from rejoinder.testing import ScriptedModel
 
 

@@ -7,8 +7,8 @@ import pytest
 from rejoinder.engine import CheckpointUnreadable
 from rejoinder.engine.host import LaterFormat
 from rejoinder.server.ledger.encryption import EncryptedStore, blinded
-from rejoinder.server.ledger.resealing import Resealing
-from rejoinder.server.ledger.sealing import seal, unseal
+from rejoinder.server.ledger.format.sealing import seal, unseal
+from rejoinder.server.ledger.upkeep.resealing import Resealing
 from rejoinder.server.settings import SettingsError, load_settings
 from rejoinder.server.stores import Append, Expect, Key, LogEntry, Write
 from tests.simulation.store import Data, MemoryStore

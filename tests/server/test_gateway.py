@@ -11,7 +11,7 @@ from rejoinder.server.http.gateway import error_response, wrap
 from rejoinder.server.http.uploads import bounded, read_body
 from rejoinder.server.settings import load_settings
 from rejoinder.server.telemetry.logs import log_context
-from rejoinder.server.turns.in_flight import BytesInFlight
+from rejoinder.server.turns.pacing.in_flight import BytesInFlight
 from tests.server.sockets import listening
 
 LIMIT = 100_000

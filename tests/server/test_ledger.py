@@ -6,14 +6,16 @@ import pytest
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
 from rejoinder.engine.host import assemble, seal, unseal
-from rejoinder.server.ledger import checkpoints, erasure, fields, janitor
+from rejoinder.server.ledger import checkpoints, janitor
 from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
-from rejoinder.server.ledger.forms import dump, load
-from rejoinder.server.ledger.ids import Id, mint
+from rejoinder.server.ledger.format import fields
+from rejoinder.server.ledger.format.forms import dump, load
+from rejoinder.server.ledger.format.ids import Id, mint
+from rejoinder.server.ledger.format.records import Conversation, Response
+from rejoinder.server.ledger.format.sealing import seal_events, unseal_events
 from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
 from rejoinder.server.ledger.reader import Ledger
-from rejoinder.server.ledger.records import Conversation, Response
-from rejoinder.server.ledger.sealing import seal_events, unseal_events
+from rejoinder.server.ledger.upkeep import erasure
 from rejoinder.server.settings import Settings
 from rejoinder.server.stores import (
     Append,

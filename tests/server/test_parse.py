@@ -10,7 +10,7 @@ from rejoinder.engine import File, Image, Message, Text, ToolCall, ToolResult
 from rejoinder.server.errors import ApiError
 from rejoinder.server.http.body import parse_json
 from rejoinder.server.http.paging import Page, parse_page, render_page
-from rejoinder.server.turns.history import is_unknown_tool_error
+from rejoinder.server.turns.history.rounds import is_unknown_tool_error
 from tests.server.samples import (
     ITEMS,
     REQUESTS,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rejoinder.server.turns.states import TRANSITIONS, Move, Phase, after
+from rejoinder.server.turns.run.states import TRANSITIONS, Move, Phase, after
 
 
 def reachable(start, without=None):

@@ -16,7 +16,7 @@ import time
 from rejoinder import Caller
 from rejoinder.server import Schedule, create_app
 from rejoinder.server.background.webhooks import Webhooks
-from rejoinder.server.ledger.people import UserErasure
+from rejoinder.server.ledger.upkeep.people import UserErasure
 from rejoinder.server.stores import StoreUnavailable
 
 from .agents import counter, desk

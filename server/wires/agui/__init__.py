@@ -14,11 +14,11 @@ from starlette.responses import Response as Reply
 from ...errors import ApiError, unknown_call
 from ...http.endpoint import Handler, RequestContext
 from ...http.replies import begin_turn, serve_turn
-from ...ledger.records import Response
-from ...turns import follow
-from ...turns.draft import empty_response
-from ...turns.receipts import as_seen_by
+from ...ledger.format.records import Response
+from ...turns.admit.draft import empty_response
 from ...turns.request import Cause, TurnRequest, Withdrawing
+from ...turns.run import follow
+from ...turns.stored.receipts import as_seen_by
 from .events import WIRE, Envelope, as_one_run, run_error
 from .parse import RunInput, parse_run
 

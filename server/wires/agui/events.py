@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from orjson import dumps
 
 from ...errors import ApiError
-from ...ledger.items import Item, Json, OutputItem
-from ...ledger.pending import PendingRequest
-from ...ledger.records import Response
-from ...turns.pauses import plain_calls
-from ...turns.timeline import Timeline
+from ...ledger.format.items import Item, Json, OutputItem
+from ...ledger.format.pending import PendingRequest
+from ...ledger.format.records import Response
+from ...turns.output.pauses import plain_calls
+from ...turns.output.timeline import Timeline
 from .. import sse
 from ..responses.render import failure, pending
 

@@ -17,7 +17,7 @@ from ...http.fields import (
     string,
     unsupported,
 )
-from ...ledger.items import (
+from ...ledger.format.items import (
     ROLES,
     Item,
     Json,
@@ -26,7 +26,7 @@ from ...ledger.items import (
     output_item_of,
     reasoning_item,
 )
-from ...ledger.records import OWN_BY_CALLS
+from ...ledger.format.records import OWN_BY_CALLS
 from ...settings import Settings
 from ...turns.request import ByHistory, Cause, TurnRequest
 from ..chat.parse import tool_calls

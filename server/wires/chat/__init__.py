@@ -8,7 +8,7 @@ from starlette.responses import Response as Reply
 
 from ...http.endpoint import Handler, RequestContext, json_reply
 from ...http.replies import serve_turn
-from ...ledger.records import Response
+from ...ledger.format.records import Response
 from .chunks import WIRE, without_usage
 from .parse import parse_completion
 from .render import Failure, render_completion

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...errors import ApiError
-from ...ledger.items import Json, OutputItem
-from ...ledger.records import Response
+from ...ledger.format.items import Json, OutputItem
+from ...ledger.format.records import Response
 from .. import sse
 from ..responses.render import pending
 from .render import (

@@ -19,8 +19,8 @@ from ...http.fields import (
     string,
     unsupported,
 )
-from ...ledger.items import ROLES, Item, Json, call_item, message_item, output_item_of
-from ...ledger.records import BY_CALLS, IN_WORDS
+from ...ledger.format.items import ROLES, Item, Json, call_item, message_item, output_item_of
+from ...ledger.format.records import BY_CALLS, IN_WORDS
 from ...settings import Settings
 from ...turns.request import ByHistory, Cause, TurnRequest
 from ..parsing import parse_body, parse_content

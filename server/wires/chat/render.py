@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...errors import ApiError
-from ...ledger.items import Json, OutputItem
-from ...ledger.records import Response
-from ...turns.pauses import plain_calls
+from ...ledger.format.items import Json, OutputItem
+from ...ledger.format.records import Response
+from ...turns.output.pauses import plain_calls
 from ..responses.render import failure, pending
 
 FIELDS = ("content", "refusal", "reasoning_content")

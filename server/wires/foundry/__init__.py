@@ -18,13 +18,14 @@ from ...errors import ApiError
 from ...http.endpoint import Handler, RequestContext, json_reply
 from ...http.fields import identifier, mapping, optional, string
 from ...http.replies import serve_turn
-from ...ledger import directory, ids
-from ...ledger.items import Json
-from ...ledger.records import CHAT, Response
-from ...turns.conversations import Conversations
-from ...turns.idempotency import by_alias
+from ...ledger import directory
+from ...ledger.format import ids
+from ...ledger.format.items import Json
+from ...ledger.format.records import CHAT, Response
+from ...turns.admit.idempotency import by_alias
 from ...turns.request import AfterResponse, InConversation, TurnRequest
-from ...turns.responses import may_retrieve
+from ...turns.stored.conversations import Conversations
+from ...turns.stored.responses import may_retrieve
 from ..parsing import parse_body
 from ..responses.parse import turn_request
 from ..responses.render import render_response

@@ -6,9 +6,9 @@ from starlette.responses import Response as Reply
 
 from ...http.endpoint import RequestContext, json_reply
 from ...http.paging import page_of, parse_page
-from ...ledger.items import Json
-from ...turns.branches import Node, branches_of, title
-from ...turns.listing import find_conversation
+from ...ledger.format.items import Json
+from ...turns.stored.branches import Node, branches_of, title
+from ...turns.stored.listing import find_conversation
 
 
 async def list_branches(context: RequestContext) -> Reply:

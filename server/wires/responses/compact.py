@@ -10,9 +10,9 @@ from rejoinder.engine import Caller, Usage
 
 from ...http.endpoint import RequestContext, json_reply
 from ...http.fields import identifier
-from ...ledger.items import message_item
+from ...ledger.format.items import message_item
 from ...settings import Settings
-from ...turns import compacting
+from ...turns.operations import compacting
 from ...turns.request import TurnRequest
 from ..parsing import parse_body
 from .items import pack

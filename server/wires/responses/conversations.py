@@ -11,11 +11,11 @@ from ...http.body import parse_json
 from ...http.endpoint import RequestContext, json_reply
 from ...http.fields import invalid
 from ...http.paging import first_page, parse_page, render_page
-from ...ledger.items import Item, Json
+from ...ledger.format.items import Item, Json
 from ...ledger.reader import StoredConversation
-from ...turns.conversations import Conversations
-from ...turns.listing import Listing, find_conversation, resolved
-from ...turns.lists import describe
+from ...turns.stored.conversations import Conversations
+from ...turns.stored.listing import Listing, find_conversation, resolved
+from ...turns.stored.lists import describe
 from .items import parse_items
 from .lists import render_chat, render_conversation
 from .options import parse_metadata

@@ -5,8 +5,8 @@ from __future__ import annotations
 from orjson import JSONEncodeError, dumps
 
 from ...errors import ApiError
-from ...ledger.items import Json, OutputItem, listed_output, mend, output_part
-from ...ledger.records import RESPONSES_WIRE, Response
+from ...ledger.format.items import Json, OutputItem, listed_output, mend, output_part
+from ...ledger.format.records import RESPONSES_WIRE, Response
 from ...stores.rope import LARGE, Data
 from ..sse import DONE, EventWire, batch_of
 from .render import failure, render_response

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from starlette.responses import Response as Reply
 
 from ...http.endpoint import RequestContext
-from ...turns import files
+from ...turns.stored import files
 
 
 async def content(context: RequestContext) -> Reply:

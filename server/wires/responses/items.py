@@ -23,7 +23,7 @@ from ...http.fields import (
     string,
     unsupported,
 )
-from ...ledger.items import (
+from ...ledger.format.items import (
     REQUEST_INFO,
     ROLES,
     Item,

@@ -11,11 +11,11 @@ from ...http.endpoint import RequestContext, as_api_error, json_reply
 from ...http.fields import choice
 from ...http.paging import Page, first_page, parse_filters, parse_page
 from ...ledger.chats import Chat
-from ...ledger.items import Json
+from ...ledger.format.items import Json
 from ...ledger.reader import StoredConversation
-from ...turns import lists
-from ...turns.lists import Query, Run, Unreadable
-from ...turns.receipts import without_content
+from ...turns.stored import lists
+from ...turns.stored.lists import Query, Run, Unreadable
+from ...turns.stored.receipts import without_content
 from .render import render_response
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ from ...http.fields import (
     string,
     unsupported,
 )
-from ...ledger.items import REQUEST_INFO
+from ...ledger.format.items import REQUEST_INFO
 from .tools import CLIENT_TYPES, FORMS, as_functions, flat_name
 
 _Object = dict[str, Any]

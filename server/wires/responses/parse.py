@@ -8,8 +8,8 @@ from rejoinder.engine import Caller
 
 from ...errors import ApiError
 from ...http.fields import boolean, identifier, optional, string, unsupported
-from ...ledger.items import Json
-from ...ledger.records import BY_CALLS, IN_WORDS
+from ...ledger.format.items import Json
+from ...ledger.format.records import BY_CALLS, IN_WORDS
 from ...settings import Settings
 from ...turns.request import AfterResponse, ByHistory, Cause, InConversation, Target, TurnRequest
 from ..parsing import parse_body

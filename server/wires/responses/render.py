@@ -7,7 +7,7 @@ from typing import Any
 
 from rejoinder.engine import Usage
 
-from ...ledger.records import Response
+from ...ledger.format.records import Response
 from .tools import FORMS, as_declared
 
 # Open Responses lacks OpenAI's outermost efforts, so the nearest stands for each in the echo.

@@ -12,11 +12,12 @@ from rejoinder.engine import Caller
 from ...http.endpoint import RequestContext, json_reply
 from ...http.fields import choice
 from ...http.paging import parse_filters, parse_page
-from ...ledger.items import Json
-from ...ledger.pending import PendingRequest
-from ...ledger.records import Response
-from ...turns import inbox, settled
-from ...turns.draft import reason_given
+from ...ledger.format.items import Json
+from ...ledger.format.pending import PendingRequest
+from ...ledger.format.records import Response
+from ...turns.admit.draft import reason_given
+from ...turns.operations import inbox
+from ...turns.stored import settled
 from .lists import page_from, query_of
 
 

@@ -12,12 +12,14 @@ from ...http.endpoint import RequestContext, json_reply
 from ...http.fields import boolean, optional
 from ...http.paging import page_of, parse_page
 from ...http.replies import EventStream, serve_turn
+from ...ledger.format.records import Response
 from ...ledger.reader import Link
-from ...ledger.records import Response
-from ...turns import follow, limits, listing, recovery, responses
-from ...turns.receipts import as_seen_by, events_for
+from ...turns import limits
+from ...turns.admit.resuming import next_response
 from ...turns.request import Cause, Resuming, TurnRequest
-from ...turns.resuming import next_response
+from ...turns.run import follow, recovery
+from ...turns.stored import listing, responses
+from ...turns.stored.receipts import as_seen_by, events_for
 from .events import WIRE
 from .parse import parse_create
 from .render import render_response

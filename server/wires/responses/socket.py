@@ -24,13 +24,13 @@ from ...http.endpoint import RequestContext, as_api_error, off_the_loop
 from ...http.fields import boolean, choice, identifier, optional, unsupported
 from ...http.replies import begin_turn
 from ...http.sockets import Socket
-from ...ledger.items import Json
-from ...ledger.records import Response
-from ...turns import follow
-from ...turns.admission import Ticket
-from ...turns.draft import empty_response
-from ...turns.receipts import events_for
+from ...ledger.format.items import Json
+from ...ledger.format.records import Response
+from ...turns.admit.admission import Ticket
+from ...turns.admit.draft import empty_response
 from ...turns.request import AfterResponse
+from ...turns.run import follow
+from ...turns.stored.receipts import events_for
 from ..parsing import parse_body
 from ..sse import DONE
 from .events import WIRE

@@ -1,9 +1,9 @@
 """`response.steer`: messages for the responses that one socket is following.
 
-A stored response's messages are queued in the store (turns/steering.py), and outlive the socket.
-Those of one with `store: false` stay here, and join the history that the socket keeps for it. Such
-a response always runs to its end: what an agent's tools returned is not in that history, so an
-agent that stopped early would call them again.
+A stored response's messages are queued in the store (turns/operations/steering.py), and outlive the
+socket. Those of one with `store: false` stay here, and join the history that the socket keeps for
+it. Such a response always runs to its end: what an agent's tools returned is not in that history,
+so an agent that stopped early would call them again.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from dataclasses import dataclass, field
 from ...errors import ApiError, quote
 from ...http.endpoint import RequestContext, as_api_error, off_the_loop
 from ...http.fields import identifier
-from ...ledger.items import Item, Json
-from ...ledger.records import Response
-from ...turns import responses, steering
-from ...turns.admission import Ticket
+from ...ledger.format.items import Item, Json
+from ...ledger.format.records import Response
+from ...turns.admit.admission import Ticket
+from ...turns.operations import steering
 from ...turns.replica import Replica
+from ...turns.stored import responses
 from . import steer
 from .unstored import Unstored
 

@@ -9,10 +9,11 @@ from starlette.responses import Response as Reply
 
 from ...errors import ApiError
 from ...http.endpoint import RequestContext, json_reply
-from ...ledger.items import Item, Json
-from ...ledger.records import Response
+from ...ledger.format.items import Item, Json
+from ...ledger.format.records import Response
 from ...settings import Settings
-from ...turns import responses, steering
+from ...turns.operations import steering
+from ...turns.stored import responses
 from ..parsing import parse_body
 from .items import parse_items
 from .tools import as_declared

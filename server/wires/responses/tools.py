@@ -13,7 +13,7 @@ from typing import Any
 import orjson
 
 from ...http.fields import array, identifier, mapping, optional, string
-from ...ledger.items import Json
+from ...ledger.format.items import Json
 
 FORMS = "tool_forms"
 CLIENT_TYPES = (None, "function", "custom", "namespace")

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from orjson import dumps
 
 from ...errors import ApiError
-from ...ledger.items import Item, from_listed
-from ...ledger.records import Response
+from ...ledger.format.items import Item, from_listed
+from ...ledger.format.records import Response
 from ...settings import Settings
 from ...turns.request import AfterResponse, Target, TurnRequest
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from rejoinder.server.ledger import fields, ids
+from rejoinder.server.ledger.format import fields, ids
 from rejoinder.server.stores import Key, Write, open_store
 from tests.support.redis import RedisServer
 

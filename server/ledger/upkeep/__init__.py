@@ -1,0 +1,1 @@
+"""Jobs that go through whole records: erasing, rebuilding the lists and changing keys."""

@@ -1,0 +1,1 @@
+"""What else a client can ask for: the inbox, steering, events and compaction."""

@@ -1,0 +1,1 @@
+"""What a turn gives out, on any wire: its timeline, its trace and its requests."""

@@ -1,0 +1,1 @@
+"""How a busy replica keeps its pace: shared writes, and limits on what it lets in at once."""
