@@ -1,11 +1,12 @@
 """Text that arrives in deltas."""
 
 _RUN = 1024
+_SHORT = 64
 
 
 class GrowingText(list[str]):
     """Its pieces, in order. A short string takes several times the memory of its characters, so
-    each long run of pieces is joined into one."""
+    each long run of short pieces is joined into one."""
 
     __slots__ = ("_loose",)
 
@@ -16,4 +17,6 @@ class GrowingText(list[str]):
         self.append(piece)
         self._loose += 1
         if self._loose == _RUN:
-            self[-_RUN:], self._loose = ["".join(self[-_RUN:])], 0
+            run, self._loose = self[-_RUN:], 0
+            if sum(map(len, run)) < _RUN * _SHORT:
+                self[-_RUN:] = ["".join(run)]
