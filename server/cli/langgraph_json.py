@@ -50,8 +50,7 @@ def read_graphs(source: str) -> dict[str, Graph]:
         if (described.model_extra or {}).get(key):
             raise Mistake(f'{source} sets "{key}", which is not supported. Remove it: {advice}.')
     folder, env = path.parent, described.env
-    # A missing file is usual: it is not checked in, and production sets real variables.
-    for name, value in (dotenv_values(folder / env) if isinstance(env, str) else env or {}).items():
+    for name, value in (_read_env(folder / env) if isinstance(env, str) else env or {}).items():
         if value is not None:
             os.environ.setdefault(name, str(value))
     for local in (folder / each for each in described.dependencies if each.startswith(".")):
@@ -62,6 +61,14 @@ def read_graphs(source: str) -> dict[str, Graph]:
         if file.endswith(".py"):
             graph.path = f"{_importable((folder / file).resolve())}:{name}"
     return graphs
+
+
+def _read_env(file: Path) -> dict[str, str | None]:
+    """A missing file is usual: it is not checked in, and production sets real variables."""
+    try:
+        return dotenv_values(file, encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise Mistake(f"{file} cannot be read: {error}") from None
 
 
 def _importable(file: Path) -> str:

@@ -91,6 +91,13 @@ def test_a_bad_langgraph_json_gets_one_line(tmp_path, content, told):
     assert "\n" not in str(raised.value)
 
 
+def test_an_env_file_that_is_not_utf_8_is_named(tmp_path):
+    (tmp_path / ".env").write_text("GREETING=Hello\n", "utf-16")  # as Windows PowerShell saves it
+    (tmp_path / "langgraph.json").write_text('{"graphs": {"a": "./a.py:graph"}, "env": ".env"}')
+    with pytest.raises(Mistake, match=r"\.env cannot be read: 'utf-8' codec"):
+        load_targets([str(tmp_path / "langgraph.json")])
+
+
 @workflow
 async def own(ctx): ...
 
