@@ -27,6 +27,7 @@ from ...turns.request import AfterResponse, InConversation, TurnRequest
 from ...turns.stored.conversations import Conversations
 from ...turns.stored.responses import may_retrieve
 from ..parsing import parse_body
+from ..responses.compact import read_compaction, serve_compaction
 from ..responses.parse import turn_request
 from ..responses.render import render_response
 
@@ -37,9 +38,9 @@ _LONGEST_ID = 256
 
 def behind_gateway(routes: Routes) -> Routes:
     """The same routes of the Responses API, taking the gateway's ids as well as ours."""
+    with_ids_in_body = {("POST", "/responses"): create, ("POST", "/responses/compact"): compact}
     for method, path, handler in routes:
-        is_create = (method, path) == ("POST", "/responses")
-        yield method, path, create if is_create else _translating(handler)
+        yield method, path, with_ids_in_body.get((method, path)) or _translating(handler)
 
 
 async def create(context: RequestContext) -> Reply:
@@ -49,6 +50,21 @@ async def create(context: RequestContext) -> Reply:
             message = f"x-agent-response-id has a slash, or over {_LONGEST_ID} characters."
             raise ApiError("invalid_request", message)
         request.alias = request.echo["id"] = alias
+    await _translate_target(context, request)
+
+    def reply(response: Response) -> Reply:
+        return json_reply(render_response(replace(response, echo=request.echo)))
+
+    return await serve_turn(context, request, reply, partial(_renamed, alias) if alias else None)
+
+
+async def compact(context: RequestContext) -> Reply:
+    request = await read_compaction(context)
+    await _translate_target(context, request)
+    return await serve_compaction(context, request)
+
+
+async def _translate_target(context: RequestContext, request: TurnRequest) -> None:
     match request.target:
         case AfterResponse(given):
             found = await _by_alias(context, given)
@@ -59,11 +75,6 @@ async def create(context: RequestContext) -> Reply:
             if ours != given:
                 await Conversations(context.replica, context.caller).make_sure_of(ours)
             request.target, request.echo["conversation"] = InConversation(ours), {"id": given}
-
-    def reply(response: Response) -> Reply:
-        return json_reply(render_response(replace(response, echo=request.echo)))
-
-    return await serve_turn(context, request, reply, partial(_renamed, alias) if alias else None)
 
 
 def _parse(context: RequestContext, body: bytes) -> TurnRequest:

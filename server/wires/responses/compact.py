@@ -21,8 +21,16 @@ from .render import render_usage
 
 
 async def compact(context: RequestContext) -> Reply:
+    return await serve_compaction(context, await read_compaction(context))
+
+
+async def read_compaction(context: RequestContext) -> TurnRequest:
     parse = partial(_parse, caller=context.caller, settings=context.replica.settings)
-    response, messages = await compacting.compact(context.replica, await context.parsed(parse))
+    return await context.parsed(parse)
+
+
+async def serve_compaction(context: RequestContext, request: TurnRequest) -> Reply:
+    response, messages = await compacting.compact(context.replica, request)
     content = pack([message_item(message.role, list(message.content)) for message in messages])
     item = {"type": "compaction", "id": f"cmp_{response.id.own}", "encrypted_content": content}
     return json_reply(

@@ -66,6 +66,15 @@ def test_the_gateways_id_is_the_responses_on_every_route(as_user, stream):
     assert refusal(api.http.get(at(first))) == (404, "not_found")
 
 
+def test_a_history_is_compacted_by_the_gateways_id(as_user):
+    ann = as_user("ann")
+    body = {"model": "recall", "previous_response_id": create(ann, "recall", "a")["id"]}
+    [item] = ann.http.post("/responses/compact", json=body).json()["output"]
+    assert text(create(ann, "recall", [item, {"role": "user", "content": "b"}])).endswith("a|b")
+    stolen = as_user("bob").http.post("/responses/compact", json=body)
+    assert refusal(stolen) == (400, "previous_response_not_found")
+
+
 def test_the_gateways_conversation_is_each_users_own(as_user):
     ann, name = as_user("ann"), f"conv_{fresh()}"
     create(ann, "recall", "a", conversation=name)
