@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from rejoinder.engine import Context, Message, Progress, Transcript, Workflow
@@ -68,6 +69,24 @@ class Setup:
         return self.adapter.tool_names.union(self.peers)
 
 
+class _News(Transcript):
+    """The messages of a transcript that a framework's state lacks, each at its own position."""
+
+    __slots__ = ("_whole",)
+
+    def __init__(self, messages: Sequence[Message], whole: Transcript) -> None:
+        super().__init__(messages)
+        self._whole = whole
+
+    def has(self, message: Message) -> bool:
+        """A deleted message is here too. Otherwise a call's copy of it would be shown as input."""
+        return super().has(message) or _is_deleted(message, self._whole)
+
+
+def _is_deleted(message: Message, transcript: Transcript) -> bool:
+    return transcript.has(message) and not transcript[message.position].content
+
+
 class Legs:
     """The legs of one call of a hosted workflow. `announced` are the calls that wait, by id."""
 
@@ -79,19 +98,28 @@ class Legs:
         """Run new input. The user's messages from position `heard` on are left for later legs."""
         self._latest = None if memory is None else memory.stop
         with scope(self._ctx, given) as here:
-            return await self._run(lambda leg: self._with_input(leg, memory, here, heard), ())
+            complete = partial(self._with_input, memory=memory, here=here, heard=heard)
+            return await self._run(complete, given=given)
 
     async def go_on(self, ids: Collection[str], answers: Mapping[str, Any]) -> Stop:
         """Give the framework the answers with these ids."""
         return await self._run(lambda leg: replace(leg, answers={i: answers[i] for i in ids}), ids)
 
-    async def _run(self, complete: Callable[[Leg], Leg], answered: Collection[str]) -> Stop:
+    async def _run(
+        self,
+        complete: Callable[[Leg], Leg],
+        answered: Collection[str] = (),
+        given: Sequence[Message] = (),
+    ) -> Stop:
         ctx, adapter, storage = self._ctx, self._setup.adapter, self._setup.storage
 
         # Answers and earlier legs are read only in here. A replay meets those of parallel branches
         # in any order, but has met them all before it runs a step.
         async def run(progress: Progress, shape: str) -> Stop:
             last = self._latest
+            if last and given and all(_is_deleted(each, ctx.transcript) for each in given):
+                # Nothing is left to reply to. The next leg takes in the conversation afresh.
+                return replace(last, number=last.number + 1, result=None, deleted=0)
             paused = last if answered else None
             attempt = Attempt(ctx, progress, storage, adapter.manner, self._announced)
             state = None if last is None else storage.thaw(progress.fetch(last.state))
@@ -137,7 +165,7 @@ class Legs:
             return not (is_queued or is_of_this_leg) and (known is None or known.lacks(message))
 
         new = [message if is_new(message) else _UNHEARD for message in transcript]
-        messages = View(Transcript(new), here, self._name).messages()
+        messages = View(_News(new, transcript), here, self._name).messages()
         value = None if read_input is None else (read_input(given),)
         return replace(leg, messages=messages, input=given, value=value, rewritten=rewritten)
 

@@ -12,7 +12,7 @@ import pytest
 
 from rejoinder import Caller, Graph, workflow
 from rejoinder.engine import Image, Message, StepEvent, Usage, UsageEvent
-from rejoinder.orchestrations import Agent, OpenAIChat, handoff, host
+from rejoinder.orchestrations import Agent, OpenAIChat, handoff, host, sequential
 from tests.engine.helpers import hosted
 from tests.support.model_server import Say, calls
 
@@ -222,6 +222,41 @@ async def test_a_deleted_message_is_forgotten(desk):
     second = await agent.run("hello", checkpoint=first.checkpoint)
     third = await hosted(agent, second, "again", hidden=[0])
     assert third.outputs == ["Heard: hello | again"]
+
+
+async def test_a_queued_message_that_is_deleted_is_not_run(desk, job, model):
+    agent = host(desk)
+    paused = await agent.run(asked := do(use("pay", job=job, amount=5)))
+    queued = await agent.run("a secret", checkpoint=paused.checkpoint)
+    hidden = [len(queued.checkpoint.transcript) - 1]
+    paid = await hosted(agent, queued, answers={paused.pending[0].prompt: "yes"}, hidden=hidden)
+    assert (paid.outputs, len(model.calls)) == (["Done: paid 5"], 2)
+    assert (await hosted(agent, paid, "hi", hidden=hidden)).outputs == [f"Heard: {asked} | hi"]
+
+
+async def test_a_deleted_one_of_two_queued_messages_reaches_no_model(desk, job):
+    agent = host(desk)
+    paused = await agent.run(asked := do(use("pay", job=job, amount=5)))
+    both = [Message("user", "a secret"), Message("user", "hi")]
+    queued = await agent.run(both, checkpoint=paused.checkpoint)
+    hidden = [len(queued.checkpoint.transcript) - 2]
+    paid = await hosted(agent, queued, answers={paused.pending[0].prompt: "yes"}, hidden=hidden)
+    done, heard = paid.outputs
+    assert (done, "a secret" in heard) == ("Done: paid 5", False)
+    assert heard.startswith(f"Heard: {asked} | hi")
+
+
+async def test_input_that_is_deleted_during_a_pause_reaches_no_later_participant(desk, model):
+    @workflow
+    async def gate(ctx, messages: list[Message]) -> str:
+        return await ctx.ask("Go on?")
+
+    team = sequential("team", [gate, host(desk)])
+    paused = await team.run([Message("user", "a secret"), Message("user", "hi")])
+    await hosted(team, paused, answers={"Go on?": "yes"}, hidden=[0])
+    [call] = model.calls
+    assert "hi" in str(call.messages)
+    assert "a secret" not in str(call.messages)
 
 
 async def test_what_a_tool_returns_need_not_be_storable(model):
