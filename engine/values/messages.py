@@ -41,7 +41,7 @@ class Declined:
 
 @dataclass(frozen=True, slots=True)
 class Image:
-    """An image, by web or `data:` URL or by a provider's file id. It is never fetched here."""
+    """An image, by web or `data:` URL or by a provider's file id."""
 
     url: str | None = None
     file_id: str | None = None
@@ -50,7 +50,7 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """A file, inline (`data`), by URL or by a provider's file id. It is never fetched here."""
+    """A file, inline (`data`), by URL or by a provider's file id."""
 
     data: str | None = None
     url: str | None = None

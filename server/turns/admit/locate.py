@@ -13,7 +13,7 @@ from rejoinder.engine import Caller
 
 from ...errors import ApiError, quote, unknown_call
 from ...ledger.format import ids
-from ...ledger.format.items import Item, from_listed
+from ...ledger.format.items import Item, OutputItem, from_listed
 from ...ledger.format.records import Response, Successor
 from ...ledger.reader import Link, StoredConversation
 from .. import refusals
@@ -139,7 +139,23 @@ class Locator:
         # Of a deleted response, all that is left is to say which successor took its one place.
         if not (at.response.can_go_on or at.spent):
             raise unknown_call(call_id)
+        if not approves and place.seen is link.response:
+            place.missed[:0] = await self._said_since_shown(link, call_id)
         return place
+
+    async def _said_since_shown(self, link: Link, call_id: str) -> list[OutputItem]:
+        """What others' turns said, up to `link`, after the chat's own response showed this call.
+
+        A call id normally leads to that response. But a failed turn that an approver resumes lists
+        its other requests anew, and their ids then lead past what the chat has seen.
+        """
+        said: list[OutputItem] = []
+        while link.response.from_outside:
+            said[:0] = link.said()
+            if (parent := await self._ledger.parent(link.response)) is None:
+                return []
+            link = parent
+        return said if link.response.request(call_id) else []
 
     # From the named response to the one that is continued.
 

@@ -28,6 +28,11 @@ async def verdict(ctx, to, seconds=()):
     return "approved" if agreed else "declined"
 
 
+async def claim_aloud(ctx, name):
+    await ctx.step(effect, name, await verdict(ctx, "manager"))
+    await ctx.say("Claimed.")
+
+
 def secrets_in(messages):
     return f"Secrets seen: {sum('secret-' in message.text for message in messages)}."
 
@@ -60,6 +65,8 @@ async def shop(ctx: Context, text: str) -> str:
         case ["order", name, seconds]:
             await ctx.gather(ctx.call(charge, name), ctx.call(ship, f"{name}-ship {seconds}"))
             return "Ordered."
+        case ["both", name]:
+            await ctx.gather(claim_aloud(ctx, name), verdict(ctx, None))
         case ["work", name]:
             await ctx.step(attempt, name)
             return "Worked."

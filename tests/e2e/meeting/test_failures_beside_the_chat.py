@@ -117,3 +117,12 @@ def test_once_withdrawn_it_is_not_resumed(request, ann, manager, job, who):
     manager.post(None, [output(call, "yes")])
     assert chat.say("Thanks")["status"] == "completed"
     assert job.effects == []
+
+
+def test_a_bare_answer_hears_what_the_resumed_turn_has_said(ann, manager, job):
+    own = ann.create("shop", f"both {job.name}")["output"][-1]["call_id"]
+    [call] = waiting(manager)
+    with job.broken():
+        assert approve(manager, call)["status"] == "failed"
+    approve(manager, call)
+    assert text(ann.create(None, [output(own, "yes")])) == "Claimed.Noted."
