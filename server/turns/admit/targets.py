@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from rejoinder.engine import Caller
+from rejoinder.engine.host import turn_of
 
 from ...errors import ApiError, quote
 from ...ledger.format.ids import Id
 from ...ledger.format.pending import PendingRequest
 from ...ledger.format.records import Response
+from ...ledger.format.traces import of_type
 from ...ledger.reader import Link
 from ...ledger.steering import Queue
 from .. import refusals
@@ -105,7 +107,8 @@ async def _stalled_at(
     """Where to give up a turn that failed after this request was settled, if it is still stalled.
 
     The walk has two parts. It first finds the response that settled the request, which names the
-    turns that it set going. It then goes on to the end of the line, while any of those is stalled.
+    turn that it set going. It then goes on to the end of the line, while that turn stays stalled.
+    If another of the turn's requests is settled on the way, only that one can give the turn up.
     """
     link = await replica.ledger.of_call(caller.tenant, call_id)
     stalled: set[str] | None = None
@@ -116,10 +119,20 @@ async def _stalled_at(
                 return None
         if (link := await locator.next_ended(link)) is None:
             return None
-        if stalled is None and call_id in (*successor.settles, *link.response.woken_by):
-            stalled = set(link.response.turns)
+        settled = (*successor.settles, *link.response.woken_by)
+        if stalled is not None and settled:
+            stalled -= set((await _turns_by_wait(replica, link.response)).values())
+        elif call_id in settled:
+            turn = (await _turns_by_wait(replica, link.response)).get(call_id)
+            stalled = {turn} if turn else set(link.response.turns)  # A deleted one has no trace.
         if stalled is not None and not (stalled := stalled & set(link.response.stalled_turns)):
             return None
     if link is None or stalled is None or not link.response.can_go_on:
         return None
     return Place(Cause.WITHDRAWAL, at=link, seen=link.response, give_up=sorted(stalled))
+
+
+async def _turns_by_wait(replica: Replica, response: Response) -> dict[str, str]:
+    """For each wait that a response settled, the turn that had been waiting."""
+    answers = of_type(await replica.ledger.trace(response), "answer")
+    return {answer["call_id"]: turn_of(answer["address"]) for answer in answers}

@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from rejoinder.engine import InvalidAnswer, WorkflowChanged
 from rejoinder.engine.host import VersionMissing
 
+from ...ledger.failures import broken_calls
 from ...ledger.format.items import OutputItem
 from ...ledger.format.records import Response, Successor
 from ...ledger.reader import Ledger, Link
@@ -151,13 +152,13 @@ async def _retry(ledger: Ledger, place: Place, broken: Link) -> Found:
 
 async def _where_to_resume(ledger: Ledger, place: Place, link: Link) -> Place | Same | Busy:
     """Pass the responses that came after a broken one and left its turn as it was."""
-    broken = link.response
+    broken, calls = link.response, broken_calls(link.response)
     missed: list[OutputItem] = []
     while (successor := link.successor) and (following := await ledger.next(link)):
         later = following.response
-        if link.response.held and not set(later.gave_up).isdisjoint(broken.turns):
+        if link.response.held and not set(later.gave_up).isdisjoint(calls):
             return Same(broken)
-        if not later.carries or not set(later.turns).isdisjoint(broken.turns):
+        if not later.carries or not set(later.turns).isdisjoint(calls):
             break
         if later.running:
             return Busy(later)
@@ -166,7 +167,7 @@ async def _where_to_resume(ledger: Ledger, place: Place, link: Link) -> Place | 
     if not link.response.can_go_on:
         return Same(broken)
     # An approver does not revive a turn that the chat has cancelled.
-    only = broken.turns if place.outside else ()
+    only = calls if place.outside else ()
     return Place(
         place.cause,
         NewInput(),

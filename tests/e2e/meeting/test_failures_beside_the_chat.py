@@ -126,3 +126,28 @@ def test_a_bare_answer_hears_what_the_resumed_turn_has_said(ann, manager, job):
         assert approve(manager, call)["status"] == "failed"
     approve(manager, call)
     assert text(ann.create(None, [output(own, "yes")])) == "Claimed.Noted."
+
+
+def test_a_retry_finds_its_failure_past_a_turn_that_ran_beside_it(ann, manager, job):
+    chat = Chat(ann)
+    chat.say(f"claim {job.name} manager")
+    chat.say(f"payout {job.name}-other manager")
+    with job.broken():
+        calls = waiting(manager)
+        both = [output(call, "yes") for call in calls]
+        assert manager.create(None, both)["status"] == "failed"
+    withdraw(ann, *waiting(ann))  # The other turn, which did not fail, has asked for an account.
+    assert (manager.create(None, both)["status"], job.effects) == ("completed", ["approved"])
+
+
+def test_a_request_gives_up_only_its_own_turn(ann, manager, job):
+    chat = Chat(ann)
+    chat.say(f"claim {job.name} manager")
+    [fails] = waiting(manager)
+    chat.say(f"claim {job.name}-other manager")
+    [succeeds] = set(waiting(manager)) - {fails}
+    both = [output(call, "yes") for call in (fails, succeeds)]
+    with job.broken():
+        assert manager.create(None, both)["status"] == "failed"
+    assert manager.http.delete(f"/requests/{succeeds}").status_code == 404
+    assert (manager.create(None, both)["status"], job.effects) == ("completed", ["approved"])
