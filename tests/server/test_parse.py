@@ -167,7 +167,7 @@ def test_an_answer_in_parts_is_their_text():
         ({"prompt": {"id": "pmpt_1"}}, "unsupported_parameter", "prompt"),
         ({"top_logprobs": 3}, "unsupported_parameter", "top_logprobs"),
         ({"messages": ITEMS[:1]}, "unsupported_parameter", "messages"),
-        ({"input": [{"type": "compaction"}]}, "unsupported_parameter", "input[0].type"),
+        ({"input": [{"type": "web_search_call"}]}, "unsupported_parameter", "input[0].type"),
         ({"tools": TOOLS * 2}, "invalid_request", "tools[1].name"),
         ({"tool_choice": {"type": "function", "name": "a"}}, "invalid_request", "tool_choice"),
         ({"background": True, "store": False}, "invalid_request", "store"),

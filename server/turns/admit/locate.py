@@ -243,7 +243,12 @@ class Locator:
         may_repeat = retried.at.spent or stray[0] in last_reply
         if retried.at.response.key != place.at.response.key or not may_repeat:
             raise unknown_call(stray[0])
-        return retried if retried.outside else replace(retried, conversation=place.conversation)
+        if retried.outside or place.conversation is None:
+            return retried
+        # A call of some other branch must not move the conversation there, away from its turns.
+        if not await self._ledger.descends(place.at.response, retried.at.response):
+            raise unknown_call(stray[0])
+        return replace(retried, conversation=place.conversation)
 
     # Reading the request's items.
 

@@ -167,10 +167,7 @@ class Turn:
         except Conflict as conflict:
             self._admit(conflict)
         except StoreUnavailable as error:
-            self._admit(error)
-            # Those at the start of an outage are the ones that may have reached the store.
-            if not self._can_be_joined() and len(replica.refused) < replica.settings.max_turns:
-                replica.refused.append(self.response)
+            self._on_failed_write(error)
         except LeaseLost:
             log.warning("The turn was taken over or deleted, and commits nothing more here.")
             self._admit(None)
@@ -282,6 +279,17 @@ class Turn:
     def _admit(self, obstacle: Exception | None) -> None:
         if not self.admitted.done():
             self.admitted.set_result(obstacle)
+
+    def _on_failed_write(self, error: StoreUnavailable) -> None:
+        if self.admitted.done():
+            log.warning("The turn could not be ended, and is left for a takeover: %s", error)
+            return
+        # Its client is told that it failed, yet the store may have it. Then it must not run.
+        # Only the turns at the start of an outage can have reached the store, hence the limit.
+        self._admit(error)
+        replica = self.replica
+        if not self._can_be_joined() and len(replica.refused) < replica.settings.max_turns:
+            replica.refused.append(self.response)
 
     def _can_be_joined(self) -> bool:
         """Whether the same request again would find this turn, rather than begin another."""

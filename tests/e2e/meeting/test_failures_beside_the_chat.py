@@ -2,7 +2,7 @@
 
 import pytest
 
-from ..protocol.wire import output, text
+from ..protocol.wire import output, refusal, text
 from .chat import Chat, approve, continued, every_place, every_way, waiting, withdraw
 
 
@@ -151,3 +151,13 @@ def test_a_request_gives_up_only_its_own_turn(ann, manager, job):
         assert manager.create(None, both)["status"] == "failed"
     assert manager.http.delete(f"/requests/{succeeds}").status_code == 404
     assert (manager.create(None, both)["status"], job.effects) == ("completed", ["approved"])
+
+
+def test_retrying_an_answer_of_a_branch_does_not_move_the_conversation_there(ann, job):
+    conversation = ann.http.post("/conversations", json={}).json()["id"]
+    first = ann.create("shop", "Hello", conversation=conversation)
+    answer = [output(ann.go_on(first, f"charge {job.name}")["output"][-1]["call_id"], "yes")]
+    with job.broken():
+        assert ann.create(None, answer)["status"] == "failed"
+    assert refusal(ann.post(None, answer, conversation=conversation)) == (400, "unknown_call_id")
+    assert text(ann.create(None, answer)) == "Charged."

@@ -228,7 +228,7 @@ def test_deadlines_that_fall_together_are_read_together(tmp_path):
     with Site("redis", tmp_path) as site:
         api = site.start().caller(fresh())
         paused = api.create("poll", "200")
-        wait_until(lambda: not site.redis.client.keys("rejoinder:index:*"), "the deadlines")
+        wait_until(lambda: not site.redis.client.keys("rejoinder:index:due*"), "the deadlines")
         traffic = site.redis.client.info("stats")["total_net_output_bytes"]
         assert traffic < 20 * sum(map(len, site.stored()))
         assert text(api.get(f"/responses/{api.read(paused)['next_response_id']}")) == "Too late."

@@ -50,22 +50,33 @@ async def erase_user(client):
     replica, deletions = client.dice.choice(scene.cluster.replicas), []
     done = asyncio.get_running_loop().create_future()
 
+    began, reserved = scene.world.now, []
+
+    def note_deletion(key):
+        deletion = Exchange(who, "DELETE", f"/conversations/conv_{key.name}")
+        deletion.chat, deletion.purpose = client.chat.number, client.purpose
+        deletion.began, deletion.ended = began, float("inf")
+        deletions.append(deletion)
+        scene.history.exchanges.append(deletion)
+
     def note(keys):
         for key in keys:
             record = scene.cluster.data.records.get(key, {})
-            owned = (
+            owned = [
                 stored_value(v) for name, v in record.items() if name == "c" or name[:2] == "r:"
-            )
+            ]
+            if not owned and "-" not in key.name:
+                reserved.append(key)  # Its first turn may be stored before the erasure gets to it.
             # A window's named chat is left out: its next message rightly makes that id anew.
             if any(v.get("owner") == who.user and v.get("agent") != "counter" for v in owned):
-                deletion = Exchange(who, "DELETE", f"/conversations/conv_{key.name}")
-                deletion.chat, deletion.purpose = client.chat.number, client.purpose
-                deletion.began, deletion.ended = scene.world.now, float("inf")
-                deletions.append(deletion)
-                scene.history.exchanges.append(deletion)
+                note_deletion(key)
 
     async def command():
-        if await seams.erase_user(replica.store, who, note):
+        finished = await seams.erase_user(replica.store, who, note)
+        for key in reserved:
+            if key not in scene.cluster.data.records:
+                note_deletion(key)
+        if finished:
             for deletion in deletions:
                 deletion.status, deletion.reply, deletion.ended = 200, {}, scene.world.now
         done.set_result(None)
