@@ -17,6 +17,7 @@ from .background.schedules import checked
 from .http import gateway
 from .http.auth import Auth, Authenticate, is_loopback
 from .http.endpoint import HANDLERS
+from .http.shortcut import Shortcut
 from .lifetime import Lifetime
 from .settings import Settings, SettingsError, load_settings
 from .stores import open_store
@@ -72,7 +73,10 @@ def build_app(
         table += console.routes(needs_key=keys_only and not auth.by_foundry)
     app = Starlette(
         routes=table,
-        middleware=[Middleware(gateway.wrap, settings=settings, authenticated=authenticated)],
+        middleware=[
+            Middleware(gateway.wrap, settings=settings, authenticated=authenticated),
+            Middleware(Shortcut, routes=table),
+        ],
         exception_handlers=HANDLERS,
         lifespan=lifetime.lifespan,
     )

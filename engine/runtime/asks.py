@@ -46,6 +46,11 @@ class Asking:
     """The records with a signature, of this ask or of those that passed it on."""
 
 
+def _is_plain(request: Request[Any]) -> bool:
+    """A question is one text that cannot change, so its fingerprint vouches for all of it."""
+    return type(request) is Question
+
+
 class OpenAsk(OpenWait):
     """A recorded request, joined to the live types that the replayed code has given it."""
 
@@ -61,7 +66,7 @@ class OpenAsk(OpenWait):
         self._pending = self._pending or Pending(
             record["id"],
             record["path"],
-            self.scope.frame.decode(record.get("request"), type(asking.request)),
+            self._as_stored(),
             asking.answer_type,
             record.get("to"),
             "repeatable" in record,
@@ -72,6 +77,12 @@ class OpenAsk(OpenWait):
             record.get("waiting"),
         )
         return self._pending
+
+    def _as_stored(self) -> Any:
+        request = self.asking.request
+        if _is_plain(request):
+            return request
+        return self.scope.frame.decode(self.entry.record.get("request"), type(request))
 
     def read(self, given: Any) -> Json:
         """The stored form of an answer. It changes nothing, so a batch can be checked whole."""
@@ -174,6 +185,8 @@ class Ask:
     def _check_fields(self, entry: Entry) -> None:
         """A fingerprint leaves out fields at their default, so it misses a default that changed."""
         frame, request = self.scope.frame, self.asking.request
+        if _is_plain(request):
+            return
         stored, now = entry.record.get("request"), self._encode(request)
         if stored == now:
             return

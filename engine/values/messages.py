@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from itertools import chain, islice
 from typing import Any, Literal, overload
 
@@ -171,15 +172,28 @@ def dump_message(message: Message) -> dict[str, Any]:
         "role": message.role,
         "content": [part.text if type(part) is Text else _dump(part) for part in message.content],
     }
-    for name in ("author", "truncated", "said", "origin"):
-        if value := getattr(message, name):
-            data[name] = value
+    if message.author:
+        data["author"] = message.author
+    if message.truncated:
+        data["truncated"] = message.truncated
+    if message.said:
+        data["said"] = message.said
+    if message.origin:
+        data["origin"] = message.origin
     return data
 
 
 def _dump(part: Part) -> dict[str, Any]:
-    values = ((f.name, getattr(part, f.name), f.default) for f in fields(part))
-    return {"type": _PART_NAMES[type(part)]} | {k: v for k, v, default in values if v != default}
+    data = {"type": _PART_NAMES[type(part)]}
+    for name, default in _defaults(type(part)):
+        if (value := getattr(part, name)) != default:
+            data[name] = value
+    return data
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, Any]]:
+    return [(each.name, each.default) for each in fields(kind)]
 
 
 def load_message(data: dict[str, Any], position: int = -1) -> Message:
