@@ -7,6 +7,7 @@ import base64
 import os
 import time
 from collections import defaultdict
+from operator import truediv
 from statistics import median
 from typing import Any
 
@@ -139,10 +140,11 @@ async def encryption(rounds: int) -> None:
                 for server in (clear, sealed):
                     redis.flush()
                     before = cpu_seconds(server.pid)
-                    found = await load(server.port, workload, CLIENTS, 1)
+                    found = await load(server.port, workload, CLIENTS, 0.25)
                     rates[server].append(found.per_second)
                     costs[server].append(1e6 * (cpu_seconds(server.pid) - before) / found.done)
             plain, rate, *cpu = map(median, (*rates.values(), *costs.values()))
-            rows.append([workload, plain, rate, rate / plain, *cpu])
+            ratio = median(map(truediv, rates[sealed], rates[clear]))
+            rows.append([workload, plain, rate, ratio, *cpu])
     header = ["Workload", "In the clear", "Encrypted", "Ratio", "µs of CPU, clear", "Encrypted"]
     rig.table(header, rows)

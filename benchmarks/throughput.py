@@ -42,7 +42,7 @@ async def floor(rounds: int) -> None:
     ):
         for workload in WORKLOADS:
             redis.flush()
-            rows.append([workload, *_compared(await _rates([ours, bare], workload, rounds, 1))])
+            rows.append([workload, *_compared(await _rates([ours, bare], workload, rounds, 0.5))])
     rig.table(["Workload", "Rejoinder", "Floor", "Of the floor"], rows)
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import json
-import statistics
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import count
+from operator import truediv
+from statistics import median
 
 from websockets.asyncio.client import ClientConnection, connect
 
 from . import rig
 from .drive import Connection, cpu_seconds, expect
 
-ROUNDS = 5
+ROUNDS = 15
 _threads = count()
 
 Turn = Callable[[str], Awaitable[None]]
@@ -59,9 +60,8 @@ async def wires(deltas: int) -> None:
                     await turns[wire](loads[load])
                     samples.append((cpu_seconds(ours.pid) - before) / int(loads[load].split()[0]))
         http.close()
-    cost = {key: statistics.median(samples) for key, samples in costs.items()}
     rows = [
-        [wire, load, seconds * 1e6, seconds / cost["Responses", load]]
-        for (wire, load), seconds in cost.items()
+        [wire, load, 1e6 * median(each), median(map(truediv, each, costs["Responses", load]))]
+        for (wire, load), each in costs.items()
     ]
     rig.table(["Wire", "Deltas", "µs a delta", "Of Responses"], rows)
