@@ -105,6 +105,8 @@ async def calm(scene, clients):
 
 async def list_inboxes(scene, clients):
     if _effects(scene, "asked").keys() - _effects(scene, "booked").keys():
+        if _effects(scene, "failed").keys() & _effects(scene, "booked").keys():
+            await asyncio.sleep(1)  # Just after a resume, the turn's requests may be unlisted.
         for who, client in _answerers(scene, clients).items():
             await client.inbox(who)
 
@@ -146,9 +148,11 @@ async def approve_again(scene, clients):
         for sent in list(client.chat.sent):
             if sent.ok and sent.who.role and (call_id := sent.new[0]["call_id"]) in unpaid:
                 unpaid.remove(call_id)
-                for _ in range(2):  # the bank turns away the first try that reaches it
+                for _ in range(4):  # the bank turns away the first try that reaches it
                     again = await client.post(_plain(sent.who, {"input": sent.new}))
-                    if not again.ok or again.response["status"] != "failed":
+                    if again.code == "response_in_progress":  # a timer has woken another turn
+                        await asyncio.sleep(0.5)
+                    elif not again.ok or again.response["status"] != "failed":
                         break
 
 

@@ -68,7 +68,7 @@ async def erase_user(client):
             if not owned and "-" not in key.name:
                 reserved.append(key)  # Its first turn may be stored before the erasure gets to it.
             # A window's named chat is left out: its next message rightly makes that id anew.
-            if any(v.get("owner") == who.user and v.get("agent") != "counter" for v in owned):
+            if any(v.get("owner") == who.user and v.get("model") != "counter" for v in owned):
                 note_deletion(key)
 
     async def command():

@@ -9,7 +9,7 @@ def _left_waiting(facts, until):
     """The requests that a client saw pending, and that nobody can have settled by this time."""
     completed = [r for r in facts.ended.values() if r["status"] == "completed"]
     for asked in facts.asked.values():
-        if facts.deleted_from(asked.call_id) or _touched(facts, asked, until):
+        if asked.at >= until or facts.deleted_from(asked.call_id) or _touched(facts, asked, until):
             continue
         if not any(asked.call_id in str(response["output"]) for response in completed):
             continue
