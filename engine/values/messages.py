@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
 from itertools import chain, islice
 from typing import Any, Literal, overload
 
@@ -89,6 +88,7 @@ _PARTS: dict[str, type[Part]] = {
     "tool_result": ToolResult,
 }
 _PART_NAMES = {kind: name for name, kind in _PARTS.items()}
+_PART_DEFAULTS = {kind: [(f.name, f.default) for f in fields(kind)] for kind in _PART_NAMES}
 _WORDS = (Text, Declined)
 _ROLES = ("user", "assistant", "system", "tool")
 
@@ -185,15 +185,10 @@ def dump_message(message: Message) -> dict[str, Any]:
 
 def _dump(part: Part) -> dict[str, Any]:
     data = {"type": _PART_NAMES[type(part)]}
-    for name, default in _defaults(type(part)):
+    for name, default in _PART_DEFAULTS[type(part)]:
         if (value := getattr(part, name)) != default:
             data[name] = value
     return data
-
-
-@cache
-def _defaults(kind: Any) -> list[tuple[str, Any]]:
-    return [(each.name, each.default) for each in fields(kind)]
 
 
 def load_message(data: dict[str, Any], position: int = -1) -> Message:
