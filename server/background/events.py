@@ -69,8 +69,11 @@ async def see_through(replica: Replica, due: EventEntry, entry: IndexEntry) -> N
     event = await mailbox.event(due.id)
     if event is None:
         if store.now() - entry.score > grace(replica.settings):
-            await remove(store, [due.posted(0), due.counted(0)])
-            await janitor.drop(entry, exists)
+            # A post that was held up writes an entry that looks old, just before its event.
+            await asyncio.sleep(LOOK_AFTER)
+            if not await exists():
+                await remove(store, [due.posted(0), due.counted(0)])
+                await janitor.drop(entry, exists)
         return
     if event.offered_to:
         event = await _settle_offers(replica, mailbox, event)

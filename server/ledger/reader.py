@@ -121,6 +121,12 @@ class Ledger:
     async def parent(self, response: Response) -> Link | None:
         return await self._step(response, response.parent, -1) if response.parent else None
 
+    async def needed_parent(self, response: Response) -> Link | None:
+        """The same, for a running turn, whose commits mean nothing without what it continues."""
+        if (link := await self.parent(response)) is None and response.parent is not None:
+            raise await self.missing(response, "The response that this one continues is missing.")
+        return link
+
     async def _step(self, start: Response, own: str, change: int) -> Link | None:
         if start.depth % _YIELD_EVERY == _YIELD_EVERY - 1:
             await asyncio.sleep(0)

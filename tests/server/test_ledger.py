@@ -14,7 +14,7 @@ from rejoinder.server.ledger.format.ids import Id, mint
 from rejoinder.server.ledger.format.records import Conversation, Response
 from rejoinder.server.ledger.format.sealing import seal_events, unseal_events
 from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
-from rejoinder.server.ledger.reader import Ledger
+from rejoinder.server.ledger.reader import Ledger, Outdated
 from rejoinder.server.ledger.upkeep import erasure
 from rejoinder.server.settings import Settings
 from rejoinder.server.stores import (
@@ -211,3 +211,10 @@ async def test_of_two_offers_of_one_event_to_one_wait_only_the_first_succeeds(st
     assert await mailbox.offer(kept, {"call": Offer(kept.id, "chat")})
     # A turn that believed this had succeeded would take the event with no claim stored.
     assert await mailbox.offer(kept, {"call": Offer(kept.id, "chat", mint(), mint())}) is None
+
+
+async def test_a_parent_that_was_erased_with_its_child_is_not_taken_for_no_parent(store):
+    _, child = await chat(store, Checkpoints(store), 2)
+    await erasure.erase_conversation(store, child.key)
+    with pytest.raises(Outdated):
+        await Ledger(store).needed_parent(child)

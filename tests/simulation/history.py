@@ -90,7 +90,9 @@ class Exchange:
     @property
     def refused(self):
         """It is certain to have changed nothing. A 404 can be of a turn that was deleted."""
-        return self.status in (400, 403, 409) or (self.status == 404 and not self.is_turn)
+        if self.status == 404:
+            return not (self.is_turn or "was deleted" in self.reply["error"]["message"])
+        return self.status in (400, 403, 409)
 
     @property
     def is_turn(self):

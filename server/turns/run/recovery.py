@@ -36,7 +36,7 @@ async def take_over(replica: Replica, unfinished: Unfinished) -> bool:
         return False
     parent: Link | None = None
     try:
-        parent = await _parent(replica, response)
+        parent = await replica.ledger.needed_parent(response)
         if unfinished.damage is not None:
             raise unfinished.damage
         base = await replica.checkpoints.base(response, parent)
@@ -78,13 +78,6 @@ async def take_over(replica: Replica, unfinished: Unfinished) -> bool:
         log.warning("Took over a turn whose process had died or frozen.", extra=about)
     turn.start(fence, verdict=interrupted(checkpoint, base.parent, failure) if must_end else None)
     return True
-
-
-async def _parent(replica: Replica, response: Response) -> Link | None:
-    link = await replica.ledger.parent(response)
-    if link is None and response.parent is not None:
-        raise CheckpointUnreadable("The response that this one continues is missing.")
-    return link
 
 
 def _served(replica: Replica, response: Response, checkpoint: Checkpoint) -> Workflow | None:

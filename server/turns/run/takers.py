@@ -132,5 +132,5 @@ async def _latest_checkpoint(replica: Replica, link: Link) -> tuple[Base, Checkp
         return base, base.checkpoint
     if (unfinished := await ledger.unfinished(response.tenant, response.id)) is None:
         raise Outdated("The response has just ended.")
-    base = await replica.checkpoints.base(response, await ledger.parent(response))
+    base = await replica.checkpoints.base(response, await ledger.needed_parent(response))
     return base, at_last_commit(base.checkpoint, unfinished)
