@@ -89,8 +89,8 @@ agents = [refund, story, desk]
 
 if os.environ.get("UNFENCED"):  # to show that the checker notices
 
-    async def write_whoever_has_the_lease(fence, write, watch_cancel):
-        await fence._replica.store.write(fence._response.key, write)
+    async def write_whoever_has_the_lease(fence, write, watches):
+        await fence._store.write(fence._response.key, write)
 
     assert callable(Fence._renew)
     Fence._renew = write_whoever_has_the_lease

@@ -70,7 +70,7 @@ def run(*command):
 def source(request, tmp_path_factory):
     """The URL from which pip gets the package."""
     if request.param == "git":
-        return f"git+{ROOT.as_uri()}"
+        return f"git+file://localhost{ROOT}"  # An older pip takes no named URL without a host.
     folder = tmp_path_factory.mktemp("wheel")
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
     (file,) = folder.glob("*.whl")

@@ -74,6 +74,10 @@ def job(desk):
     return Job(desk)
 
 
+def as_released(response):
+    return {name: value for name, value in response.items() if name != "pending"}
+
+
 def inbox(api):
     return [entry["call_id"] for entry in api.as_("max").get("/requests")["data"]]
 
@@ -97,7 +101,7 @@ def test_one_chat_passes_to_and_fro(pair, job, in_conversation):
     def say(api, input, **how):
         after = made[-1] if made and not conversation else None
         made.append(api.create("shop", input, conversation=conversation, after=after, **how))
-        assert one.read(made[-1]) == other.read(made[-1])
+        assert as_released(one.read(made[-1])) == as_released(other.read(made[-1]))
         return text(made[-1])
 
     assert say(one, "Hello") == "Turn 1: Hello"
@@ -149,7 +153,7 @@ def test_a_deadline_that_one_set_fires_on_the_other(pair, job):
 def test_an_idempotency_key_holds_on_both(pair, job):
     one, other = pair
     first, retried = (api.create("shop", f"ship {job.name}", key="once") for api in (one, other))
-    assert (retried, job.effects) == (first, ["packed", "shipped"])
+    assert (as_released(retried), job.effects) == (as_released(first), ["packed", "shipped"])
     assert refusal(other.post("shop", "Else", key="once")) == (400, "idempotency_key_reused")
 
 

@@ -31,9 +31,8 @@ _DETAILS = {
 
 def of_type(rows: Iterable[Row], *types: str) -> Iterator[Json]:
     """The rows of these types, each as its address and its details by name."""
-    for kind, _, _, address, *details in rows:
-        if kind in types:
-            yield dict(zip(_DETAILS[kind], details, strict=False), address=address)
+    for kind, _, _, address, *details in (row for row in rows if row[0] in types):
+        yield dict(zip(_DETAILS[kind], details, strict=False), address=address)
 
 
 def render_trace(response: Response, rows: list[Row]) -> list[Json]:

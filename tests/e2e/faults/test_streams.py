@@ -2,6 +2,7 @@
 
 import socket
 import time
+from http.client import HTTPResponse
 from pathlib import Path
 
 import httpx
@@ -48,7 +49,7 @@ def deaf_client(server, line, body=b""):
     client = socket.socket()
     client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
     client.connect(("127.0.0.1", server.port))
-    head = f"{line} HTTP/1.0\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    head = f"{line} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
     client.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
     return client
 
@@ -73,7 +74,8 @@ def test_clients_that_stop_reading_neither_stall_the_run_nor_grow_the_server(pai
         client.close()
 
     job.release("end")
-    with first, first.makefile("rb") as file:  # when it does read, nothing is missing
+    with first, HTTPResponse(first) as file:  # when it does read, nothing is missing
+        file.begin()
         events = [orjson.loads(line[6:]) for line in file if line.startswith(b"data: {")]
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert events[-1]["type"] == "response.completed"
