@@ -65,5 +65,7 @@ def the_lists_agree_with_the_records(facts):
 @check
 def what_is_listed_as_failed_can_be_resumed(facts):
     for exchange in facts.of("resume_the_listed"):
+        if exchange.code == "response_in_progress":
+            continue  # A timer or an event has just woken another turn of its chat.
         if not exchange.ok and not facts.deleted_from(exchange.path.rpartition("/resume")[0][11:]):
             yield f"{exchange.path} is for a listed failure, but gets {exchange.code}."
