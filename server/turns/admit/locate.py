@@ -110,11 +110,14 @@ class Locator:
         if by_call_id and start == len(history) - 1:
             link = await resent.before_retry(link, history[-2], history[-1])
         new = rest(history, start, _pending(link))
-        if (reached := await resent.walk(link, new[:-1])) is None:
+        if by_call_id:
+            reached = await resent.follow_from_call(link, history[start - 1], new)
+        else:
+            reached = await resent.follow(link, new)
+        if reached is None:
             return None
-        link, passed = reached
-        link, new[passed] = await resent.past_silence(link, new[passed])
-        place = Place(Cause.CHAT, await self._read(new[passed:], link))
+        link, new = reached
+        place = Place(Cause.CHAT, await self._read(new, link))
         await self._arrive(place, link, through_held=bool(place.input.answers))
         last = history[-2]
         if place.shown and place.seen and not shows(place.seen, last):

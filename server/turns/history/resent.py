@@ -18,7 +18,11 @@ from ...ledger.reader import Ledger, Link
 from .rounds import NOTHING, Round, sent_digest
 
 _MOST_SEAMS = 16
+_MOST_ROUNDS_AT_ONCE = 16
 _MOST_SHORTCUTS = 8192
+
+Reached = tuple[Link, list[Round]]
+"""The last response that a history names, and the rounds that are new after it."""
 
 
 class Resent:
@@ -30,14 +34,56 @@ class Resent:
         A client that resends no ids would otherwise cost a few reads for each turn that it has had.
         """
 
-    async def walk(self, link: Link, rounds: Sequence[Round]) -> tuple[Link, int] | None:
+    async def follow(self, link: Link, rounds: list[Round]) -> Reached | None:
+        """Where the rounds that come after a response lead. The last of them has no reply."""
+        if (walked := await self._walk(link, rounds[:-1])) is None:
+            return None
+        link, passed = walked
+        link, first = await self.past_silence(link, rounds[passed])
+        return link, [first, *rounds[passed + 1 :]]
+
+    async def follow_from_call(
+        self, listed: Link, shown: Round, rounds: list[Round]
+    ) -> Reached | None:
+        """The same for the rounds after one that has `shown` a call, which is `listed` last here.
+
+        A response that broke lists a call without showing it. So some of the rounds may have led to
+        that response, and must not be heard a second time.
+        """
+        start = await self._before_broken(listed, shown)
+        if start is not None and (reached := await self.follow(start, rounds)):
+            link, rounds = reached
+            if not await self._falls_short(link, rounds, listed.response):
+                return reached
+        return await self.follow(listed, rounds)
+
+    async def _before_broken(self, link: Link, shown: Round) -> Link | None:
+        """The response that this round shows, if the chat has made only broken ones since."""
+        if not link.response.broken or link.response.deleted:
+            return None
+        while not shows(link.response, shown):
+            if not (link.response.broken or link.response.from_outside):
+                return None
+            if (parent := await self._ledger.parent(link.response)) is None:
+                return None
+            link = parent
+        return link
+
+    async def _falls_short(self, link: Link, new: list[Round], listed: Response) -> bool:
+        """Whether a history turns off before `listed`, other than to send its input again."""
+        first = link.successor
+        if first is None or link.response.depth >= listed.depth:
+            return False
+        is_retry = len(new) == 1 and (first.id, first.sent) == (listed.id.own, _sent(new))
+        return not is_retry and await self._ledger.descends(listed, link.response)
+
+    async def _walk(self, link: Link, rounds: Sequence[Round]) -> tuple[Link, int] | None:
         """The last response that these rounds made of `link`, and how many of them led to it.
 
         A deleted response is passed through but never stopped at, so there may be none.
         """
         shortcuts, done = self._shortcuts, 0
-        sent = [sent_digest(each.sent) for each in rounds]
-        steps = zip(sent, map(_heard, rounds), strict=True)
+        steps = ((sent_digest(each.sent), _heard(each)) for each in rounds)
         names = list(accumulate(steps, digest, initial=link.response.id.response))
         known = next((n for n in reversed(range(len(names))) if names[n] in shortcuts), 0)
         if known:
@@ -47,10 +93,10 @@ class Resent:
         reached = None if link.response.deleted else (link, done)
         while done < len(rounds):
             start, current = await self.past_silence(link, rounds[done])
-            own = sent[done] if start is link else sent_digest(current.sent)
-            if (child := await self._child(start, own, current)) is None:
+            ahead = [current, *rounds[done + 1 : done + _MOST_ROUNDS_AT_ONCE]]
+            if (turn := await self._next_turn(start, ahead)) is None:
                 break
-            link, done = child, done + 1
+            link, done = turn[0], done + turn[1]
             reached = reached if link.response.deleted else (link, done)
         if reached is not None and reached[1] > known:
             shortcuts.pop(names[known], None)
@@ -95,6 +141,16 @@ class Resent:
                 break
             made = parent.response
         return link
+
+    async def _next_turn(self, link: Link, ahead: list[Round]) -> tuple[Link, int] | None:
+        """The child that the first of these rounds made, and how many of them it took in.
+
+        That is more than one if its request brought rounds that the client had with another model.
+        """
+        for count in range(1, len(ahead) + 1) if link.successor else ():
+            if child := await self._child(link, _sent(ahead[:count]), ahead[count - 1]):
+                return child, count
+        return None
 
     async def _child(self, link: Link, sent: str, current: Round) -> Link | None:
         """The response that this input made of `link`, or of what others have since made of it."""
@@ -148,6 +204,10 @@ def shows(response: Response, resent: Round) -> bool:
 
 def reply_digest(response: Response) -> str:
     return digest(_said(response))
+
+
+def _sent(rounds: Sequence[Round]) -> str:
+    return sent_digest(item for each in rounds for item in each.sent)
 
 
 def _seams(current: Round) -> list[int]:

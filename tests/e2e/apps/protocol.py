@@ -90,6 +90,20 @@ async def errand(ctx: Context, text: str) -> str:
 
 
 @workflow
+async def tally(ctx: Context, text: str) -> str:
+    """Counts the turns that it answers. `ask` waits for a manager; `cut` and `mute` fail."""
+    if text == "ask":
+        await ctx.ask("May I?", bool, to="manager")
+        return ""
+    if text.startswith("cut"):
+        await ctx.say(f"Half of {text}")
+    if text.startswith(("cut", "mute")):
+        raise PublicError("It broke.")
+    ctx.state.set("turn", turn := ctx.state.get("turn", 0) + 1)
+    return f"{turn}: {' '.join(m.text for m in ctx.transcript if m.role == 'user')}"
+
+
+@workflow
 async def consult(ctx: Context, text: str) -> str:
     return await ctx.ask("Your advice?", to="manager") if text == "ask" else f"You said {text}."
 
@@ -201,7 +215,7 @@ def agent(name, **options):
 
 agents = [
     *(echo, recall, order, pay, sign, consult, twice, pair, typed, chat, hurry, slow, voices, odd),
-    errand,
+    *(errand, tally),
     agent("helper", tools=[look_up, close]),
     agent("cashier", tools=[refund]),
     agent("public", tools=[look_up], trust_client=False),
