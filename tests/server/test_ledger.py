@@ -11,11 +11,11 @@ from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
 from rejoinder.server.ledger.format import fields
 from rejoinder.server.ledger.format.forms import dump, load
 from rejoinder.server.ledger.format.ids import Id, mint
-from rejoinder.server.ledger.format.records import Conversation, Response
+from rejoinder.server.ledger.format.records import Conversation, DeletedItem, Deletions, Response
 from rejoinder.server.ledger.format.sealing import seal_events, unseal_events
 from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
 from rejoinder.server.ledger.reader import Ledger, Outdated
-from rejoinder.server.ledger.upkeep import erasure
+from rejoinder.server.ledger.upkeep import deleted_items, erasure
 from rejoinder.server.settings import Settings
 from rejoinder.server.stores import (
     Append,
@@ -105,7 +105,7 @@ async def test_the_cache_keeps_only_the_latest(store, monkeypatch, bound, size):
 async def test_a_child_admitted_while_its_parent_is_being_deleted_keeps_its_past(
     store, monkeypatch
 ):
-    root, parent = await chat(store, cache := Checkpoints(store), 2)
+    root, parent = await chat(store, Checkpoints(store), 2)
     aside, children, names = await turn(store, cache, root, "aside", first=False), [], store.fields
 
     async def overtaken(*args):
@@ -218,3 +218,25 @@ async def test_a_parent_that_was_erased_with_its_child_is_not_taken_for_no_paren
     await erasure.erase_conversation(store, child.key)
     with pytest.raises(Outdated):
         await Ledger(store).needed_parent(child)
+
+
+async def test_erasing_an_item_stands_down_if_its_conversation_goes_at_any_read(store, monkeypatch):
+    read, outcomes = store.read, set()
+
+    async def erase_with_a_deletion_at(moment):
+        first, _ = await chat(store, Checkpoints(store), 2)
+        item = DeletedItem(first.id.item("message", "i0"), first.id.own, first.line, 0, 0)
+        stored, reads = Deletions([item]).dump(), itertools.count()
+        await store.write(first.key, Write(put={fields.DELETIONS: stored}))
+
+        async def read_after_it(*args):
+            if next(reads) == moment:
+                await store.erase(first.key)
+            return await read(*args)
+
+        monkeypatch.setattr(store, "read", read_after_it)
+        return await deleted_items.erase_items(store, first.key, Deletions.load(stored))
+
+    for moment in range(12):
+        outcomes.add(await erase_with_a_deletion_at(moment))
+    assert outcomes == {deleted_items.Erased.NOT_YET, deleted_items.Erased.ALL}

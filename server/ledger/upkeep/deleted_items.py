@@ -47,7 +47,7 @@ from ..format.items import (
 )
 from ..format.records import APPROVERS_REASON, DeletedItem, Deletions, Response
 from ..format.sealing import seal, unseal_as
-from ..reader import Ledger
+from ..reader import Ledger, Outdated
 from ..survey import Survey, survey
 
 
@@ -67,7 +67,10 @@ async def erase_items(store: Store, key: Key, deletions: Deletions) -> Erased:
     erasure, outcome, items = _Erasure(store, key, found), Erased.ALL, list(deletions.items)
     for number, item in enumerate(items):
         if not item.erased:
-            kept = await erasure.add(item, number)
+            try:
+                kept = await erasure.add(item, number)
+            except Outdated:
+                return Erased.NOT_YET
             if kept is Erased.ALL:
                 items[number] = replace(item, erased=True)
             elif outcome is not Erased.NOT_YET:
@@ -169,7 +172,7 @@ class _Erasure:
                 self._set_output(home, index, without_content(home.output[index]))
         if item.position is not None:
             name = fields.MESSAGES + own_piece(home)
-            piece = await self._field(name, list)
+            piece = await self._piece(home, name, list)
             index = item.position - (home.length - len(piece))
             piece[index] = dump_message(emptied(load_message(piece[index])))
             self._changed.add(name)
@@ -205,7 +208,7 @@ class _Erasure:
             self._changed.add(name)
         if response.chain is not None:
             name = fields.JOURNAL + own_piece(response)
-            rows = await self._field(name, dict)
+            rows = await self._piece(response, name, dict)
             if (blank := _blank_rows(rows, texts)) != rows:
                 self._read[name] = blank
                 self._changed.add(name)
@@ -214,6 +217,12 @@ class _Erasure:
         response.output[index] = item
         self._responses[response.id.own] = response
         self._logs.add(response.id.own)
+
+    async def _piece(self, response: Response, name: str, kind: type[Any]) -> Any:
+        """A part of a checkpoint. Its response may have been deleted since the survey."""
+        if (piece := await self._field(name, kind)) is None:
+            raise await Ledger(self._store).missing(response, "One of its pieces is missing.")
+        return piece
 
     async def _field(self, name: str, kind: type[Any]) -> Any:
         if name not in self._read:
