@@ -105,7 +105,7 @@ async def test_the_cache_keeps_only_the_latest(store, monkeypatch, bound, size):
 async def test_a_child_admitted_while_its_parent_is_being_deleted_keeps_its_past(
     store, monkeypatch
 ):
-    root, parent = await chat(store, Checkpoints(store), 2)
+    root, parent = await chat(store, cache := Checkpoints(store), 2)
     aside, children, names = await turn(store, cache, root, "aside", first=False), [], store.fields
 
     async def overtaken(*args):
