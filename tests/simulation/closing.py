@@ -138,7 +138,9 @@ async def resume_the_listed(scene, clients):
 
 async def approve_again(scene, clients):
     """An approver whose answer met a failure sends it again, as the receipt tells them to."""
-    booked = _effects(scene, "booked")
+    # After a jump of the clock, a turn may reach its time limit even once it has booked.
+    jumped = any("jumps" in fault.text for fault in scene.history.faults)
+    booked = {} if jumped else _effects(scene, "booked")
     unpaid = {
         asked["call_id"]
         for ticket, asked in _effects(scene, "asked").items()
