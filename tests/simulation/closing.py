@@ -238,6 +238,7 @@ async def read_back(scene, clients):
 async def expire(scene, clients):
     """A request that times out when its conversation would expire keeps that for another term."""
     data = scene.cluster.data
+    scene.history.errors_before_expiry = len(scene.history.errors)
     for replica in scene.cluster.replicas[1:]:
         replica.kill()  # one is enough to clear up, and the others' polling would cost time
     for _ in range(_MOST_ROUNDS):

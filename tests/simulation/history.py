@@ -135,6 +135,8 @@ class History:
     """Where each part of the closing began."""
     errors: list[tuple[str, BaseException | None]] = field(default_factory=list)
     """What the server logged as an error."""
+    errors_before_expiry: int = 0
+    """How many of those came before the closing's last leaps of the clock."""
     snapshots: dict[str, Snapshot] = field(default_factory=dict)
 
 

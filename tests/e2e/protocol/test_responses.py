@@ -58,7 +58,14 @@ def test_a_replay_is_identical_to_the_live_stream_from_any_point(api):
 
 def test_a_response_with_no_log_is_replayed_from_its_start_only(api, other):
     plain, expired = api.create("voices", "Hi"), other.create("voices", "Hi", stream=True)
-    wait_until(lambda: other.replay(expired, starting_after=2).is_error, "the log to expire")
+
+    def is_refused():
+        """The body stays unread, since the log may expire while it is sent."""
+        query = {"stream": "true", "starting_after": 2}
+        with other.http.stream("GET", at(expired), params=query) as reply:
+            return reply.status_code == 400
+
+    wait_until(is_refused, "the log to expire")
 
     for client, response in ((api, plain), (other, expired)):
         assert parse_sse(client.replay(response).text)[-1]["response"] == response

@@ -7,7 +7,9 @@ _EXPECTED = ("BankAway", "StoreUnavailable")
 
 @check
 def nothing_breaks_inside_the_server(facts):
-    for message, error in facts.history.errors:
+    for number, (message, error) in enumerate(facts.history.errors):
+        if number >= facts.history.errors_before_expiry and "max_turn_seconds" in str(error):
+            continue  # an event had just woken its turn when months passed
         if type(error).__name__ not in _EXPECTED and not facts.is_cut_short(message, error):
             yield f"{message} {error!r}" if error else message
     for exchange in facts.exchanges:
