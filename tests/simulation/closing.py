@@ -215,10 +215,12 @@ async def end_waits(scene, clients):
 
 
 async def finish_erasures(scene, clients):
-    """What a fault has kept a deletion from erasing is left to a sweep, within an hour."""
+    """What a deletion could not erase is left to a sweep: within an hour after a fault, and within
+    a second if a turn had just woken."""
     deletes = (e for e in scene.history.exchanges if e.method == "DELETE")
-    if scene.history.faults and any(e.path.startswith("/conversations") for e in deletes):
-        scene.world.now += 3601
+    hindered = scene.history.faults or _effects(scene, "woke")
+    if hindered and any(e.path.startswith("/conversations") for e in deletes):
+        scene.world.now += 3601 if scene.history.faults else 1
         await asyncio.sleep(_EXPIRY_SWEEPS * _SWEEP_SECONDS)
 
 
