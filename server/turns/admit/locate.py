@@ -52,7 +52,12 @@ class Locator:
         place = Place(Cause.CHAT, await self._read(new, head), conversation=conversation)
         if head is None:
             return place
-        await self._arrive(place, head, through_held=True)
+        at = await self._arrive(place, head, through_held=True)
+        # A repeatable request that others have settled takes a branch, and a conversation has none.
+        if (successor := at.successor) and successor.outside and not at.spent:
+            for call_id in place.input.answers:
+                if call_id in successor.settles:
+                    raise unknown_call(call_id)
         return await self._or_retried(place)
 
     async def by_previous(self, given: str, history: list[Round]) -> Place:

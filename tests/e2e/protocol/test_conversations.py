@@ -246,3 +246,14 @@ def test_a_conversation_goes_on_past_a_deleted_head(api, conversation):
     api.sdk.responses.delete(api.create("recall", "one", conversation=conversation)["id"])
 
     assert told(api.create("recall", "two", conversation=conversation))["turn"] == 2
+
+
+def test_answering_a_withdrawn_repeatable_request_does_not_fork_a_conversation(api, conversation):
+    [call_id] = calls(api.create("chat", "Hi", conversation=conversation))
+    assert api.http.delete(f"/requests/{call_id}").status_code == 200
+    listed = api.get(f"/conversations/{conversation}/items")
+
+    late = api.post("chat", [output(call_id, "Monday")], conversation=conversation)
+
+    assert refusal(late) == (400, "unknown_call_id")
+    assert api.get(f"/conversations/{conversation}/items") == listed
