@@ -34,6 +34,8 @@ class Locator:
     def __init__(self, replica: Replica, caller: Caller) -> None:
         self._replica, self._ledger, self._caller = replica, replica.ledger, caller
         self._tenant = caller.tenant
+        self._has_waited = False
+        """For a running turn. All that ends from then on is later than the request."""
 
     # The ways in which a client names a place.
 
@@ -175,8 +177,8 @@ class Locator:
         With `through_held`, follow any sole successor. Never pass the one that settled the very
         `calls` that are now answered: it is this request's twin, or its rival.
         """
-        seen, calls = link.response, calls or set(place.input.answers)
-        last_seen_whole = None if seen.broken else seen
+        seen = last_shown = link.response
+        calls = calls or set(place.input.answers)
         while (successor := link.successor) and calls.isdisjoint(successor.settles):
             if not (successor.outside or (through_held and link.response.held)):
                 break
@@ -192,11 +194,11 @@ class Locator:
             else:
                 seen, place.missed = link.response, []
                 # Only a conversation stands for its latest reply. An id or a history names its own.
-                if place.conversation is not None and not seen.broken:
-                    last_seen_whole = seen
+                if place.conversation is not None and not (seen.broken or self._has_waited):
+                    last_shown = seen
         place.at, place.seen = link, seen
         if place.input.messages and link.response.waiting:
-            place.shown = await self._shown(last_seen_whole or seen)
+            place.shown = await self._shown(last_shown)
         if link.response.resumable:
             await self._find_dormant(place, link.response)
         return link
@@ -292,6 +294,7 @@ class Locator:
         """A response's first successor, once that has ended."""
         following = await self._ledger.next(link)
         if following is not None and following.response.running:
+            self._has_waited = True
             following = await ended(self._replica, self._tenant, following.response.id, _PATIENCE)
             if following is not None:
                 self._insist_ended(following.response)

@@ -104,6 +104,17 @@ async def tally(ctx: Context, text: str) -> str:
 
 
 @workflow
+async def ponder(ctx: Context, text: str) -> str:
+    """`ask` waits for a manager, and `?NAME` asks for a text after a step."""
+    if text == "ask":
+        return str(await ctx.ask("May I?", bool, to="manager"))
+    if text.startswith("?"):
+        await ctx.step(effect, text[1:], "think")
+        return f"Because {await ctx.ask('Why?')}"
+    return f"You said {text}."
+
+
+@workflow
 async def consult(ctx: Context, text: str) -> str:
     return await ctx.ask("Your advice?", to="manager") if text == "ask" else f"You said {text}."
 
@@ -215,7 +226,7 @@ def agent(name, **options):
 
 agents = [
     *(echo, recall, order, pay, sign, consult, twice, pair, typed, chat, hurry, slow, voices, odd),
-    *(errand, tally),
+    *(errand, tally, ponder),
     agent("helper", tools=[look_up, close]),
     agent("cashier", tools=[refund]),
     agent("public", tools=[look_up], trust_client=False),

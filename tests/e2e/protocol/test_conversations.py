@@ -1,5 +1,7 @@
 """/conversations and their items, mostly through OpenAI's SDK."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import pytest
 
 from tests.support import model_server
@@ -257,3 +259,16 @@ def test_answering_a_withdrawn_repeatable_request_does_not_fork_a_conversation(a
 
     assert refusal(late) == (400, "unknown_call_id")
     assert api.get(f"/conversations/{conversation}/items") == listed
+
+
+def test_a_message_does_not_answer_what_the_turn_that_it_waited_for_asks(api, conversation, job):
+    first = api.create("ponder", "ask", conversation=conversation)
+    with ThreadPoolExecutor() as pool:
+        with job.held():
+            api.go_on(first, f"?{job.name}", background=True)
+            late = pool.submit(api.post, "ponder", "Hello", conversation=conversation)
+            wait([late], timeout=1)
+        reply = late.result()
+
+    assert reply.status_code == 200, reply.text
+    assert text(reply.json()).startswith("You said Hello.")
