@@ -125,7 +125,7 @@ async def _fate(replica: Replica, ledger: Ledger, tenant: str, call_id: str, off
     """What has become of an offer.
 
     A turn that claimed it before it was read is running still, or has left its receipt. That is why
-    the receipt is read last. A turn that claims it later changes the offer, and so the write that
+    the receipt is read after that. A turn that claims it later changes the offer, and so the write that
     acts on this verdict fails.
     """
     call = ids.of_call(call_id)
@@ -134,17 +134,26 @@ async def _fate(replica: Replica, ledger: Ledger, tenant: str, call_id: str, off
     running = claimer and await ledger.is_running(tenant, claimer)
     try:
         may_take = bool(running or await holder(ledger, tenant, call_id))
-        erased = not may_take and await ledger.of_call(tenant, call_id) is None
     except LaterFormat:
         raise
     except CheckpointUnreadable:
-        may_take, erased = False, False  # no turn can begin there
+        may_take = False  # no turn can begin there
     if taken := await receipt(replica.store, tenant, call_id):
         return _Fate.TAKEN if taken == offer.event else _Fate.LEFT
     if may_take:
         return _Fate.OPEN
     # A deleted conversation takes its receipts along, and an event must not be given twice.
-    return _Fate.TAKEN if erased and claimer else _Fate.LEFT
+    return _Fate.TAKEN if claimer and await _is_erased(replica, tenant, call_id) else _Fate.LEFT
+
+
+async def _is_erased(replica: Replica, tenant: str, call_id: str) -> bool:
+    """Read anew, since the deletion may have come just before the receipt was looked for."""
+    try:
+        return await replica.ledger.of_call(tenant, call_id) is None
+    except LaterFormat:
+        raise
+    except CheckpointUnreadable:
+        return False
 
 
 async def _forget(replica: Replica, mailbox: Mailbox, event: Event, entry: IndexEntry) -> None:

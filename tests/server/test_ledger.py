@@ -1,11 +1,13 @@
 """The stored forms, and what reading a checkpoint costs."""
 
 import itertools
+from types import SimpleNamespace
 
 import pytest
 
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
 from rejoinder.engine.host import assemble, seal, unseal
+from rejoinder.server.background import events
 from rejoinder.server.ledger import checkpoints, janitor
 from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
 from rejoinder.server.ledger.format import fields
@@ -14,7 +16,7 @@ from rejoinder.server.ledger.format.ids import Id, mint
 from rejoinder.server.ledger.format.records import Conversation, DeletedItem, Deletions, Response
 from rejoinder.server.ledger.format.sealing import seal_events, unseal_events
 from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
-from rejoinder.server.ledger.reader import Ledger, Outdated
+from rejoinder.server.ledger.reader import Batch, Ledger, Outdated
 from rejoinder.server.ledger.upkeep import deleted_items, erasure
 from rejoinder.server.settings import Settings
 from rejoinder.server.stores import (
@@ -220,23 +222,37 @@ async def test_a_parent_that_was_erased_with_its_child_is_not_taken_for_no_paren
         await Ledger(store).needed_parent(child)
 
 
-async def test_erasing_an_item_stands_down_if_its_conversation_goes_at_any_read(store, monkeypatch):
-    read, outcomes = store.read, set()
+def erase_before_read(moment, store, key, monkeypatch):
+    monkeypatch.undo()
+    read, reads = store.read, itertools.count()
 
-    async def erase_with_a_deletion_at(moment):
+    async def read_after_it(*args):
+        if next(reads) == moment:
+            await store.erase(key)
+        return await read(*args)
+
+    monkeypatch.setattr(store, "read", read_after_it)
+
+
+async def test_erasing_an_item_stands_down_if_its_conversation_goes_at_any_read(store, monkeypatch):
+    outcomes = set()
+    for moment in range(12):
         first, _ = await chat(store, Checkpoints(store), 2)
         item = DeletedItem(first.id.item("message", "i0"), first.id.own, first.line, 0, 0)
-        stored, reads = Deletions([item]).dump(), itertools.count()
+        stored = Deletions([item]).dump()
         await store.write(first.key, Write(put={fields.DELETIONS: stored}))
-
-        async def read_after_it(*args):
-            if next(reads) == moment:
-                await store.erase(first.key)
-            return await read(*args)
-
-        monkeypatch.setattr(store, "read", read_after_it)
-        return await deleted_items.erase_items(store, first.key, Deletions.load(stored))
-
-    for moment in range(12):
-        outcomes.add(await erase_with_a_deletion_at(moment))
+        erase_before_read(moment, store, first.key, monkeypatch)
+        outcomes.add(await deleted_items.erase_items(store, first.key, Deletions.load(stored)))
     assert outcomes == {deleted_items.Erased.NOT_YET, deleted_items.Erased.ALL}
+
+
+async def test_a_taken_event_stays_taken_if_its_conversation_goes_at_any_read(store, monkeypatch):
+    replica = SimpleNamespace(store=store, ledger=Ledger(store))
+    for moment in range(12):
+        [taker] = await chat(store, Checkpoints(store), 1)
+        call_id, offer = f"call_{taker.key.name}{mint()}", Offer(mint(), "chat", taker.id.own)
+        put = {fields.call(call_id): seal(taker.id.own), fields.receipt(call_id): seal(offer.event)}
+        await store.write(taker.key, Write(put=put))
+        erase_before_read(moment, store, taker.key, monkeypatch)
+        fate = await events._fate(replica, Batch(store), "shop", call_id, offer)
+        assert fate is events._Fate.TAKEN, moment

@@ -19,6 +19,7 @@ from .rounds import NOTHING, Round, sent_digest
 
 _MOST_SEAMS = 16
 _MOST_ROUNDS_AT_ONCE = 16
+_MOST_STEPS_BACK = 32
 _MOST_SHORTCUTS = 8192
 
 Reached = tuple[Link, list[Round]]
@@ -47,35 +48,38 @@ class Resent:
     ) -> Reached | None:
         """The same for the rounds after one that has `shown` a call, which is `listed` last here.
 
-        A response that broke lists a call without showing it. So some of the rounds may have led to
-        that response, and must not be heard a second time.
+        A reply leaves a call out if it broke, or if the call's turn had. So some of the rounds may
+        have led to `listed`, and must not be heard a second time.
         """
-        start = await self._before_broken(listed, shown)
-        if start is not None and (reached := await self.follow(start, rounds)):
+        may_be_later = len(rounds) > 1 or listed.response.broken
+        start = await self._showing(listed, shown) if may_be_later else None
+        if start and start is not listed and (reached := await self.follow(start, rounds)):
             link, rounds = reached
             if not await self._falls_short(link, rounds, listed.response):
                 return reached
         return await self.follow(listed, rounds)
 
-    async def _before_broken(self, link: Link, shown: Round) -> Link | None:
-        """The response that this round shows, if the chat has made only broken ones since."""
-        if not link.response.broken or link.response.deleted:
-            return None
-        while not shows(link.response, shown):
-            if not (link.response.broken or link.response.from_outside):
-                return None
+    async def _showing(self, link: Link, shown: Round) -> Link | None:
+        """Of a response and its nearest ancestors, the one whose reply this round has."""
+        for _ in range(0 if link.response.deleted else _MOST_STEPS_BACK):
+            if shows(link.response, shown):
+                return link
             if (parent := await self._ledger.parent(link.response)) is None:
-                return None
+                break
             link = parent
-        return link
+        return None
 
     async def _falls_short(self, link: Link, new: list[Round], listed: Response) -> bool:
         """Whether a history turns off before `listed`, other than to send its input again."""
         first = link.successor
         if first is None or link.response.depth >= listed.depth:
             return False
-        is_retry = len(new) == 1 and (first.id, first.sent) == (listed.id.own, _sent(new))
-        return not is_retry and await self._ledger.descends(listed, link.response)
+        if first.outside and listed.from_outside:
+            return False  # locating follows such turns by itself, and tells the chat what they said
+        retried = await self._child(link, _sent(new), new[0]) if len(new) == 1 else None
+        if retried is not None and retried.response.id == listed.id:
+            return False
+        return await self._ledger.descends(listed, link.response)
 
     async def _walk(self, link: Link, rounds: Sequence[Round]) -> tuple[Link, int] | None:
         """The last response that these rounds made of `link`, and how many of them led to it.

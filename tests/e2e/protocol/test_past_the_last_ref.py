@@ -70,3 +70,12 @@ def test_a_message_that_is_edited_after_its_reply_broke_loses_no_later_turn(api)
     window.take_back("cut")
 
     assert [text(window.send(words))[:2] for words in ("a", "b", "c")] == ["1:", "2:", "3:"]
+
+
+def test_a_retry_after_a_broken_reply_gets_the_same_response(api):
+    window = Window(api)
+    window.send("cut")
+    first = window.send("a")
+    window.take_back("a")
+
+    assert window.send("a") == first
