@@ -125,8 +125,8 @@ async def _fate(replica: Replica, ledger: Ledger, tenant: str, call_id: str, off
     """What has become of an offer.
 
     A turn that claimed it before it was read is running still, or has left its receipt. That is why
-    the receipt is read after that. A turn that claims it later changes the offer, and so the write that
-    acts on this verdict fails.
+    the receipt is read after the turn. A turn that claims it later changes the offer, and so the
+    write that acts on this verdict fails.
     """
     call = ids.of_call(call_id)
     assert call is not None

@@ -88,9 +88,21 @@ def _approved(facts):
         call_id = asked.call_id
         if not asked.to or facts.cancelled_in(call_id) or facts.deleted_from(call_id):
             continue
+        if _is_given_up_by_a_sibling(facts, asked):
+            continue
         settlers = [e for e in facts.settlers(asked) if e.purpose != "empty_inboxes"]
         if any(e.ok and e.is_turn for e in settlers) and all(e.is_turn for e in settlers):
             yield asked
+
+
+def _is_given_up_by_a_sibling(facts, asked):
+    """Deleting a request that was already settled gives up the stalled turn that it belongs to."""
+    siblings = {each.call_id: each for each in facts.asked.values() if each.number == asked.number}
+    return any(
+        deletion.ok and any(tried.at < deletion.began for tried in siblings[call_id].tries)
+        for deletion, call_id in facts.attempts("DELETE", r"/requests/(\w+)")
+        if call_id in siblings
+    )
 
 
 @check
