@@ -7,6 +7,8 @@ from .facts import answers_in
 
 def _left_waiting(facts, until):
     """The requests that a client saw pending, and that nobody can have settled by this time."""
+    if any(facts.is_cut_short(*logged) for logged in facts.history.errors):
+        return  # that may be the turn that asked, or the one that its deadline began
     completed = [r for r in facts.ended.values() if r["status"] == "completed"]
     for asked in facts.asked.values():
         if asked.at >= until or facts.deleted_from(asked.call_id) or _touched(facts, asked, until):
@@ -73,8 +75,6 @@ def every_deadline_fires(facts):
     """An addressed request with no timeout lapses before its conversation would expire."""
     if "expire" not in facts.history.snapshots:
         return
-    if any(facts.is_cut_short(*logged) for logged in facts.history.errors):
-        return  # that may be the turn that the deadline began, failing before it could act
     for asked in _left_waiting(facts, facts.began["expire"]):
         if facts.cancelled_in(asked.call_id):
             continue
