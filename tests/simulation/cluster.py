@@ -200,6 +200,7 @@ class Connection:
 
     async def _send(self, message):
         exchange = self._exchange
+        exchange.status_sent = message.get("status", exchange.status_sent)
         if self.deaf or self.closed.done():
             return self.close()
         if message["type"] == "http.response.start":

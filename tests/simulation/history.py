@@ -74,6 +74,8 @@ class Exchange:
     ended: float = 0
     status: int | None = None
     """None if no reply came."""
+    status_sent: int | None = field(default=None, kw_only=True)
+    """What the server answered, whether or not that arrived."""
     reply: Any = None
     events: list[dict] = field(default_factory=list)
     response: dict | None = None

@@ -46,7 +46,7 @@ def _may_be_stopped(facts, tenant):
         *facts.attempts("POST", r"/responses/\w+/cancel"),
         *facts.attempts("DELETE", r"/(?:responses|conversations)/\w+"),
         # The server cancels a turn whose client was told that it could not be stored.
-        *((turn,) for turn in facts.turns if turn.status == 503),
+        *((turn,) for turn in facts.turns if turn.status_sent == 503),
     ]
     return any(exchange.who.tenant == tenant for exchange, *_ in stops) or any(
         facts.is_cut_short(*logged) for logged in facts.history.errors
