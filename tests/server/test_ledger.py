@@ -8,6 +8,7 @@ import pytest
 from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
 from rejoinder.engine.host import assemble, seal, unseal
 from rejoinder.server.background import events
+from rejoinder.server.errors import ApiError
 from rejoinder.server.ledger import checkpoints, janitor
 from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
 from rejoinder.server.ledger.format import fields
@@ -28,6 +29,8 @@ from rejoinder.server.stores import (
     Write,
     open_store,
 )
+from rejoinder.server.turns.admit.targets import locate
+from rejoinder.server.turns.request import Cause, Lapsed, TurnRequest
 
 
 @pytest.fixture
@@ -256,3 +259,13 @@ async def test_a_taken_event_stays_taken_if_its_conversation_goes_at_any_read(st
         erase_before_read(moment, store, taker.key, monkeypatch)
         fate = await events._fate(replica, Batch(store), "shop", call_id, offer)
         assert fate is events._Fate.TAKEN, moment
+
+
+async def test_no_deadline_continues_a_response_between_its_deletion_and_its_pruning(store):
+    _, last = await chat(store, Checkpoints(store), 2)
+    last.deleted = True
+    await store.write(last.key, Write(put={fields.RESPONSE + last.id.own: last.dump()}))
+    request = TurnRequest(Cause.DEADLINE, last.audience, Lapsed(last.id, ()))
+
+    with pytest.raises(ApiError, match="has been deleted"):
+        await locate(SimpleNamespace(ledger=Ledger(store)), request)

@@ -71,10 +71,11 @@ async def _place_of(replica: Replica, request: TurnRequest) -> Place:
 
 
 async def _not_continued(replica: Replica, tenant: str, id: Id) -> Link:
-    if (link := await replica.ledger.link(tenant, id)) is None:
-        raise ApiError("not_found", f"Response {id.response} has been deleted.")
-    if link.successor is not None:
+    link = await replica.ledger.link(tenant, id)
+    if link is not None and link.successor is not None:
         raise refusals.already_continued(link)
+    if link is None or not link.response.can_go_on:  # its checkpoint may be about to be removed
+        raise ApiError("not_found", f"Response {id.response} has been deleted.")
     return link
 
 
