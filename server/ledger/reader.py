@@ -94,6 +94,10 @@ class Ledger:
             return Outdated("The response has been deleted.")
         return CheckpointUnreadable(what)
 
+    async def insist_no_deletion_since(self, link: Link) -> None:
+        if await self.field(link.response.key, fields.DELETIONS) != link.deletions.stored:
+            raise Outdated("Something in the conversation has just been deleted.")
+
     # Responses, and the ways between them.
 
     async def link(self, tenant: str, id: Id) -> Link | None:

@@ -1,25 +1,19 @@
 """The stored forms, and what reading a checkpoint costs."""
 
 import itertools
-from types import SimpleNamespace
 
 import pytest
 
-from rejoinder.engine import Checkpoint, CheckpointUnreadable, Message, Transcript
-from rejoinder.engine.host import assemble, seal, unseal
-from rejoinder.server.background import events
-from rejoinder.server.errors import ApiError
+from rejoinder.engine import Checkpoint, CheckpointUnreadable
+from rejoinder.engine.host import seal, unseal
 from rejoinder.server.ledger import checkpoints, janitor
-from rejoinder.server.ledger.checkpoints import Base, Checkpoints, place_after
+from rejoinder.server.ledger.checkpoints import Checkpoints
 from rejoinder.server.ledger.format import fields
 from rejoinder.server.ledger.format.forms import dump, load
-from rejoinder.server.ledger.format.ids import Id, mint
-from rejoinder.server.ledger.format.records import Conversation, DeletedItem, Deletions, Response
+from rejoinder.server.ledger.format.records import Conversation, Response
 from rejoinder.server.ledger.format.sealing import seal_events, unseal_events
-from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
-from rejoinder.server.ledger.reader import Batch, Ledger, Outdated
-from rejoinder.server.ledger.upkeep import deleted_items, erasure
-from rejoinder.server.settings import Settings
+from rejoinder.server.ledger.reader import Ledger
+from rejoinder.server.ledger.upkeep import erasure
 from rejoinder.server.stores import (
     Append,
     IndexEntry,
@@ -29,8 +23,8 @@ from rejoinder.server.stores import (
     Write,
     open_store,
 )
-from rejoinder.server.turns.admit.targets import locate
-from rejoinder.server.turns.request import Cause, Lapsed, TurnRequest
+
+from .chats import chat, response_after, turn
 
 
 @pytest.fixture
@@ -45,31 +39,6 @@ def count_reads(store, monkeypatch):
     reads, read = [], store.read
     monkeypatch.setattr(store, "read", lambda *args: reads.append(args) or read(*args))
     return reads
-
-
-def response_after(parent=None, *, first=True, **more):
-    id = Id(parent.id.conversation if parent else mint(), mint())
-    lines, depth = place_after(parent, id.own, first=first)
-    own = parent and parent.id.own
-    return Response("shop", id, "chat", 1, 0, "completed", lines, depth, own, **more)
-
-
-async def turn(store, cache, parent, said, **options):
-    response = response_after(parent, **options)
-    base = await cache.load(parent)
-    checkpoint = assemble({}, Transcript([*base.transcript, Message("user", said)]))
-    put = cache.pack(response, checkpoint, Base(parent, base))
-    put[fields.RESPONSE + response.id.own] = response.dump()
-    assert await store.write(response.key, Write(put=put))
-    cache.committed(response, checkpoint)
-    return response
-
-
-async def chat(store, cache, turns, **options):
-    made = [None]
-    for number in range(turns):
-        made.append(await turn(store, cache, made[-1], str(number), **options))
-    return made[1:]
 
 
 def words(checkpoint: Checkpoint):
@@ -208,64 +177,3 @@ def test_a_log_entry_is_read_back_whole_or_not_at_all():
     for damaged in (data[:-1], frames, data.replace(b"RE1", b"RE2")):
         with pytest.raises(CheckpointUnreadable):
             unseal_events(damaged)
-
-
-async def test_of_two_offers_of_one_event_to_one_wait_only_the_first_succeeds(store):
-    mailbox = Mailbox(store, Settings(), "shop", mint())
-    kept = await mailbox.offer(Event(mint(), store.now()), {})
-    assert await mailbox.offer(kept, {"call": Offer(kept.id, "chat")})
-    # A turn that believed this had succeeded would take the event with no claim stored.
-    assert await mailbox.offer(kept, {"call": Offer(kept.id, "chat", mint(), mint())}) is None
-
-
-async def test_a_parent_that_was_erased_with_its_child_is_not_taken_for_no_parent(store):
-    _, child = await chat(store, Checkpoints(store), 2)
-    await erasure.erase_conversation(store, child.key)
-    with pytest.raises(Outdated):
-        await Ledger(store).needed_parent(child)
-
-
-def erase_before_read(moment, store, key, monkeypatch):
-    monkeypatch.undo()
-    read, reads = store.read, itertools.count()
-
-    async def read_after_it(*args):
-        if next(reads) == moment:
-            await store.erase(key)
-        return await read(*args)
-
-    monkeypatch.setattr(store, "read", read_after_it)
-
-
-async def test_erasing_an_item_stands_down_if_its_conversation_goes_at_any_read(store, monkeypatch):
-    outcomes = set()
-    for moment in range(12):
-        first, _ = await chat(store, Checkpoints(store), 2)
-        item = DeletedItem(first.id.item("message", "i0"), first.id.own, first.line, 0, 0)
-        stored = Deletions([item]).dump()
-        await store.write(first.key, Write(put={fields.DELETIONS: stored}))
-        erase_before_read(moment, store, first.key, monkeypatch)
-        outcomes.add(await deleted_items.erase_items(store, first.key, Deletions.load(stored)))
-    assert outcomes == {deleted_items.Erased.NOT_YET, deleted_items.Erased.ALL}
-
-
-async def test_a_taken_event_stays_taken_if_its_conversation_goes_at_any_read(store, monkeypatch):
-    replica = SimpleNamespace(store=store, ledger=Ledger(store))
-    for moment in range(12):
-        [taker] = await chat(store, Checkpoints(store), 1)
-        call_id, offer = f"call_{taker.key.name}{mint()}", Offer(mint(), "chat", taker.id.own)
-        put = {fields.call(call_id): seal(taker.id.own), fields.receipt(call_id): seal(offer.event)}
-        await store.write(taker.key, Write(put=put))
-        erase_before_read(moment, store, taker.key, monkeypatch)
-        fate = await events._fate(replica, Batch(store), "shop", call_id, offer)
-        assert fate is events._Fate.TAKEN, moment
-
-
-async def test_no_deadline_continues_a_response_between_its_deletion_and_its_pruning(store):
-    _, last = await chat(store, Checkpoints(store), 2)
-    last.deleted = True
-    await store.write(last.key, Write(put={fields.RESPONSE + last.id.own: last.dump()}))
-    request = TurnRequest(Cause.DEADLINE, last.audience, Lapsed(last.id, ()))
-
-    with pytest.raises(ApiError, match="has been deleted"):
-        await locate(SimpleNamespace(ledger=Ledger(store)), request)

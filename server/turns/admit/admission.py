@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from rejoinder.engine import CheckpointUnreadable, Workflow
+from rejoinder.engine import CheckpointUnreadable, Workflow, WorkflowChanged
 from rejoinder.engine.host import LaterFormat, Refusal, Run, broken_turns, open_requests
 
 from ...errors import ApiError
@@ -104,7 +104,13 @@ class _Planner:
         if self._shown is not None:
             place.shown = set(self._shown).intersection(place.shown)
         self._shown = place.shown
-        return await _decide_and_act(self._replica, self._request, place, self.key)
+        try:
+            return await _decide_and_act(self._replica, self._request, place, self.key)
+        except WorkflowChanged:
+            # The replay may have met a message that was erased after this plan began.
+            if place.at is not None:
+                await self._replica.ledger.insist_no_deletion_since(place.at)
+            raise
 
 
 async def _decide_and_act(
