@@ -201,6 +201,7 @@ async def end_waits(scene, clients):
     """Every timer and timeout comes, and then a new run takes the events that are kept."""
     if scene.history.has_services:
         await _quiet_after(scene, 20)
+    await _turns_ended(scene)  # one that has just woken may be about to wait again
     for _ in range(5):
         if _effects(scene, "waits").keys() - _effects(scene, "woke").keys():
             await _quiet_after(scene, LATER + 1)

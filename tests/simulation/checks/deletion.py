@@ -91,4 +91,15 @@ def no_key_is_left_over(facts):
         for name in [*store.records, *store.logs]:
             yield f"{name} never expires."
         for index, members in store.indexes.items():
-            yield f"The index {index} keeps {members} for ever."
+            if kept := [id for id in members if not _was_killed_unlisting(facts, index, id)]:
+                yield f"The index {index} keeps {kept} for ever."
+
+
+def _was_killed_unlisting(facts, index, id):
+    """An id may then stay in a list's index until a reader meets it, as storage.md says."""
+    kills = [fault.at for fault in facts.history.faults if "is killed" in fault.text]
+    return index.partition("/")[0] in ("chats", "running", "waiting", "failed", "settled") and any(
+        record_of(deleted) == record_of(id) and deletion.began <= at and deletion.status is None
+        for deletion, deleted in facts.deletions
+        for at in kills
+    )
