@@ -158,12 +158,12 @@ class Listener:
             event = await mailbox.event(offer.event)
             if event is None or event.done or not _fits(wait, event):
                 await mailbox.decline(pending.id, offer)
-            elif (
-                offer.claimed_by
-                or (older := await self._oldest_kept(mailbox, wait, event.posted_at)) is None
-            ):  # another turn may have taken it, so it cannot be traded
+                continue
+            if offer.claimed_by:  # another turn may have taken it, so it cannot be traded
                 return event, offer
-            elif await mailbox.trade(pending.id, offer, event, older):
+            if (older := await self._oldest_kept(mailbox, wait, event.posted_at)) is None:
+                return event, offer
+            if await mailbox.trade(pending.id, offer, event, older):
                 await remove(self._replica.store, [mailbox.entry(older.id).counted(0)])
         kept = await self._oldest_kept(mailbox, wait, pending.deadline or math.inf)
         return None if kept is None else (kept, None)
