@@ -225,11 +225,15 @@ def test_a_rotation_under_load_loses_nothing(tmp_path):
                 assert text(kept) == " ".join(said)
             return conversation, said
 
+        def connections():
+            """Closed ones too, since the command may be done between two looks."""
+            return site.redis.client.info("stats")["total_connections_received"]
+
         with ThreadPoolExecutor(4) as pool:
-            chats = pool.map(chat, range(4))
+            chats, before = pool.map(chat, range(4)), connections()
             try:
                 with command("reseal", **rotation) as killed:
-                    wait_until(lambda: len(site.redis.client.client_list()) > 3, "it to connect")
+                    wait_until(lambda: connections() > before, "it to connect")
                     killed.kill()
                 command("reseal", **rotation).communicate(timeout=120)
             finally:
