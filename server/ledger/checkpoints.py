@@ -35,7 +35,7 @@ from ..stores import Key, Store
 from .format import fields
 from .format.records import NO_DELETIONS, Deletions, Response
 from .format.sealing import seal, unseal_as
-from .reader import Ledger, Link, Outdated, StoredConversation, Unfinished
+from .reader import Ledger, Link, StoredConversation, Unfinished, check_deletions
 
 _INLINE_BYTES = 2048
 _MOST_LINES = 16
@@ -168,8 +168,8 @@ class Checkpoints:
         if not names:
             return []
         deletions, *found = await self._store.read(response.key, [fields.DELETIONS, *names])
-        if as_of is not None and deletions != as_of.stored:
-            raise Outdated("Something in the conversation has just been deleted.")
+        if as_of is not None:
+            check_deletions(as_of, deletions)
         present = [data for data in found if data is not None]
         if len(present) < len(found):
             count = len(found) - len(present)

@@ -95,8 +95,7 @@ class Ledger:
         return CheckpointUnreadable(what)
 
     async def insist_no_deletion_since(self, link: Link) -> None:
-        if await self.field(link.response.key, fields.DELETIONS) != link.deletions.stored:
-            raise Outdated("Something in the conversation has just been deleted.")
+        check_deletions(link.deletions, await self.field(link.response.key, fields.DELETIONS))
 
     # Responses, and the ways between them.
 
@@ -304,6 +303,12 @@ class Ledger:
                 raise
             unfinished.damage = damage
         return unfinished
+
+
+def check_deletions(as_of: Deletions, stored: bytes | None) -> None:
+    """What was read `as_of` some deletions holds only while those are still the `stored` ones."""
+    if stored != as_of.stored:
+        raise Outdated("Something in the conversation has just been deleted.")
 
 
 def check_step(start: Response, end: Response, change: int) -> None:

@@ -6,9 +6,7 @@ from rejoinder.server.ledger.checkpoints import Base, place_after
 from rejoinder.server.ledger.format import fields
 from rejoinder.server.ledger.format.ids import Id, mint
 from rejoinder.server.ledger.format.records import Response
-from rejoinder.server.stores import (
-    Write,
-)
+from rejoinder.server.stores import Write
 
 
 def response_after(parent=None, *, first=True, **more):

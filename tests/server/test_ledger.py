@@ -14,25 +14,9 @@ from rejoinder.server.ledger.format.records import Conversation, Response
 from rejoinder.server.ledger.format.sealing import seal_events, unseal_events
 from rejoinder.server.ledger.reader import Ledger
 from rejoinder.server.ledger.upkeep import erasure
-from rejoinder.server.stores import (
-    Append,
-    IndexEntry,
-    Key,
-    LogEntry,
-    StoreUnavailable,
-    Write,
-    open_store,
-)
+from rejoinder.server.stores import Append, IndexEntry, Key, LogEntry, StoreUnavailable, Write
 
 from .chats import chat, response_after, turn
-
-
-@pytest.fixture
-async def store(store_url):
-    store = open_store(store_url)
-    await store.open()
-    yield store
-    await store.close()
 
 
 def count_reads(store, monkeypatch):

@@ -17,24 +17,13 @@ from rejoinder.server.ledger.mailboxes import Event, Mailbox, Offer
 from rejoinder.server.ledger.reader import Batch, Ledger, Outdated
 from rejoinder.server.ledger.upkeep import deleted_items, erasure
 from rejoinder.server.settings import Settings
-from rejoinder.server.stores import (
-    Write,
-    open_store,
-)
+from rejoinder.server.stores import Write
 from rejoinder.server.turns.admit import admission
 from rejoinder.server.turns.admit.targets import locate
 from rejoinder.server.turns.request import Cause, Lapsed, TurnRequest
 from rejoinder.server.turns.run import listening
 
 from .chats import chat, response_after
-
-
-@pytest.fixture
-async def store(store_url):
-    store = open_store(store_url)
-    await store.open()
-    yield store
-    await store.close()
 
 
 async def test_of_two_offers_of_one_event_to_one_wait_only_the_first_succeeds(store):

@@ -63,6 +63,10 @@ def _effects(scene, kind):
     }
 
 
+def _clock_has_jumped(scene):
+    return any("jumps" in fault.text for fault in scene.history.faults)
+
+
 def _answerers(scene, clients):
     """A client for each inbox that may have something in it, the managers' first."""
     asked, booked = _effects(scene, "asked"), _effects(scene, "booked")
@@ -99,7 +103,7 @@ async def calm(scene, clients):
     await _turns_ended(scene)
     if any(
         asked["timeout"] and asked["timeout"] < LATER for asked in _effects(scene, "asked").values()
-    ) or any("jumps" in fault.text for fault in scene.history.faults):
+    ) or _clock_has_jumped(scene):
         await _quiet_after(scene, 3)
 
 
@@ -139,8 +143,7 @@ async def resume_the_listed(scene, clients):
 async def approve_again(scene, clients):
     """An approver whose answer met a failure sends it again, as the receipt tells them to."""
     # After a jump of the clock, a turn may reach its time limit even once it has booked.
-    jumped = any("jumps" in fault.text for fault in scene.history.faults)
-    booked = {} if jumped else _effects(scene, "booked")
+    booked = {} if _clock_has_jumped(scene) else _effects(scene, "booked")
     unpaid = {
         asked["call_id"]
         for ticket, asked in _effects(scene, "asked").items()
